@@ -9,6 +9,7 @@ from django.utils import timezone
 from audit import partitions, seals, shipping
 from audit.models import LOGS, Seal
 from audit.writer import record_event
+from runtime.actors import GATEWAY
 
 
 def rotate_partitions() -> None:
@@ -38,7 +39,7 @@ def _drop_before(log: str, month: date) -> None:
         seals.sign_and_append(log, [note])
         with partitions.allow_changes(Seal._meta.db_table):
             Seal.objects.filter(log=log, number__lt=resumes).delete()
-        record_event("gateway", "audit.drop", log, dropped_before=dropped["before"])
+        record_event(GATEWAY, "audit.drop", log, dropped_before=dropped["before"])
         # This lock is taken last, because every call waits while it is held.
         partitions.lock(model)
         if still_needed.exists():

@@ -22,6 +22,7 @@ from registry.models import Capability, Connector, Secret
 from registry.screening import Screen
 from registry.specs import CapabilitySpec, ConnectorSpec, bound_source, capability_spec
 from runtime import jsontext, keyring
+from runtime.actors import GATEWAY
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class CompiledConnector:
             raise NotSent(f"the secret {credential.secret} has not been entered")
         origin = self.spec.origin()
         if secret.name not in self._given or secret.origin != origin:
-            record_event("gateway", "secret.withhold", secret.name, connector=self.name, to=origin)
+            record_event(GATEWAY, "secret.withhold", secret.name, connector=self.name, to=origin)
             raise NotSent(f"the secret {secret.name} was not entered for this connector and origin")
         return keyring.current().decrypt(secret.encrypted_value).decode()
 

@@ -16,6 +16,7 @@ from approvals.notifications.specs import MailSpec
 from approvals.notifications.triggers import queue_notifications
 from connectors import webhooks
 from connectors.base import SendError
+from connectors.http.client import TIMED_OUT
 from runtime import background, jsontext
 from runtime.errors import BackendUnavailable, ConfigError
 from runtime.jobs import Job, orm_job
@@ -60,7 +61,7 @@ async def _attempt(notification: Notification) -> None:
     except (ConfigError, BackendUnavailable) as error:
         problem = str(error)
     except TimeoutError:
-        problem = "it did not answer in time"
+        problem = TIMED_OUT
     except Exception as error:  # Its text is left out, since it may hold the secret URL.
         problem = f"it could not be sent ({type(error).__name__})"
     if problem and notification.attempts == 1:

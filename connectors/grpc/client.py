@@ -23,6 +23,7 @@ from connectors.http.streams import check_size
 from connectors.redaction import shortened
 from connectors.servers import Server
 from runtime import jsontext
+from runtime.addresses import join_host_port
 from runtime.background import spawn
 
 # The statuses that mean a definite failure. A method can return any of them after it has acted.
@@ -174,9 +175,9 @@ async def _open_channel(server: Server, address: str) -> grpc.aio.Channel:
     if server.socket:
         target = f"unix:{address}"
     else:
-        target = f"ipv{6 if ':' in address else 4}:{_with_port(address, server.port)}"
+        target = f"ipv{6 if ':' in address else 4}:{join_host_port(address, server.port)}"
         # TLS also uses this name for SNI and verification.
-        options.append(("grpc.default_authority", _with_port(server.host, server.port)))
+        options.append(("grpc.default_authority", join_host_port(server.host, server.port)))
     if server.tls == "disable":
         channel = grpc.aio.insecure_channel(target, options)
     else:
@@ -191,10 +192,6 @@ async def _open_channel(server: Server, address: str) -> grpc.aio.Channel:
         await channel.close(None)
         raise
     return channel
-
-
-def _with_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _method(name: str, schema: Descriptors) -> _Method:

@@ -25,6 +25,7 @@ _IDLE_S = {False: 15.0, True: 1.0}
 
 UNREACHABLE = "no connection to it could be made"
 TLS_REFUSED = "its TLS certificate or handshake was refused"
+TIMED_OUT = "it did not answer in time"
 CONNECTION_LOST = "the connection to it was lost"
 
 _sessions: dict[tuple[str, bool], aiohttp.ClientSession] = {}
@@ -64,7 +65,7 @@ async def request(
     except aiohttp.ClientError as error:
         raise send_error(error) from None
     except TimeoutError:
-        raise PerhapsSent("it did not answer in time") from None
+        raise PerhapsSent(TIMED_OUT) from None
 
 
 def send_error(error: aiohttp.ClientError) -> SendError:

@@ -44,7 +44,7 @@ class TokenSource:
             self._fetching = asyncio.create_task(self._fetch())
         # Waiting this way leaves the fetch running for others when this call gives up.
         done, _ = await asyncio.wait([self._fetching], timeout=seconds)
-        fetched = done.pop().result() if done else NotSent("it did not answer in time")
+        fetched = done.pop().result() if done else NotSent(client.TIMED_OUT)
         if isinstance(fetched, NotSent):
             cause = f"its token endpoint gave no token ({fetched})"
             raise NotSent(cause, transient=fetched.transient)

@@ -14,6 +14,7 @@ from gateway import outcomes
 from gateway.outcomes import NO_DATA, Code, Outcome
 from registry.catalogue import CompiledConnector
 from runtime import background
+from runtime.actors import GATEWAY
 
 # The longest Retry-After that is honoured.
 MAX_PAUSE_S = 60
@@ -75,7 +76,7 @@ class ConnectorGuard:
             self._open_until = monotonic() + breaker.open_seconds
         if self._failures == breaker.failures:
             log.warning("The breaker of connector %s has opened", self.spec.name)
-            background.spawn(commit_event(event("gateway", "call.breaker_open", self.spec.name)))
+            background.spawn(commit_event(event(GATEWAY, "call.breaker_open", self.spec.name)))
 
     def record_overload(self, sent_at: float, retry_after: float | None) -> None:
         now, in_flight = monotonic(), self._connector.in_flight

@@ -10,6 +10,7 @@ from connectors.base import Discovery
 from manifests.importing.proposals import Proposal, propose
 from registry.importers.models import Offer
 from registry.models import Capability, Connector
+from runtime.actors import GATEWAY
 
 
 def record_offer(name: str, found: Discovery) -> None:
@@ -24,7 +25,7 @@ def record_offer(name: str, found: Discovery) -> None:
             changed = [
                 op for op in offer.digests | digests if offer.digests.get(op) != digests.get(op)
             ]
-            record_event("gateway", "connector.offer", name, operations=changed[:100])
+            record_event(GATEWAY, "connector.offer", name, operations=changed[:100])
             offer.digests = digests
             offer.save(update_fields=["digests"])
 

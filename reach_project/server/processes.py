@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from reach_project.server.embedded.child import Child, spawn
+from runtime.addresses import join_host_port
 from runtime.errors import ConfigError
 
 OPEN_FILES = 65_536
@@ -62,7 +63,7 @@ def set_default_public_url(host: str, port: int) -> None:
 
 def local_address(host: str, port: int) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return join_host_port(host, port)
 
 
 class Web(Child):
