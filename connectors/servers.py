@@ -60,7 +60,7 @@ class ServerConfig(Config):
     @field_validator("url")
     @classmethod
     def _is_usable(cls, url: str | None) -> str | None:
-        if url is not None and cls.named_by(url).password:
+        if url is not None and cls.parse_url(url).password:
             raise ValueError("Take the password out of the URL: it is shown and exported.")
         return url
 
@@ -71,13 +71,13 @@ class ServerConfig(Config):
         return self
 
     @classmethod
-    def named_by(cls, url: str) -> Server:
+    def parse_url(cls, url: str) -> Server:
         return _parse(url, cls.schemes)
 
     def origin(self) -> str:
         if self.url is None:
             return f"${self.url_env}"
-        server = self.named_by(self.url)
+        server = self.parse_url(self.url)
         place = server.socket or (f"{server.host}:{server.port}" if server.host else server.path)
         # A secret entered for a verified connection is withheld from one that is not.
         tls = {"disable": "", "require": "+unverified-tls", "verify-full": "+tls"}[server.tls]
@@ -87,11 +87,11 @@ class ServerConfig(Config):
         return [Credential(key_env=self.url_env)] if self.url_env else []
 
     def reads_host(self) -> bool:
-        return super().reads_host() or not self.named_by(self.url or "").host
+        return super().reads_host() or not self.parse_url(self.url or "").host
 
     def server(self, reveal: Callable[[Credential], str]) -> Server:
         try:
-            server = self.named_by(self.url or reveal(Credential(key_env=self.url_env)))
+            server = self.parse_url(self.url or reveal(Credential(key_env=self.url_env)))
         except ValueError as error:
             raise NotSent(f"the URL in {self.url_env} is not usable ({error})") from None
         return replace(server, ca=self.tls.ca) if self.tls else server

@@ -121,7 +121,7 @@ async def _embed_at_endpoint(name: str, texts: list[str], seconds: float) -> Flo
     ) as response:
         if response.status != 200:
             raise Answered(response.status, "")
-        body = await replies.body_of(response, settings.REACH_MAX_REPLY_BYTES)
+        body = await replies.read_up_to(response, settings.REACH_MAX_REPLY_BYTES)
     vectors = {item.index: item.embedding for item in msgspec.json.decode(body, type=_Reply).data}
     if not all(vectors.get(index) for index in range(len(texts))):
         raise PerhapsSent("its reply lacks a vector")

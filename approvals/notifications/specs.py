@@ -72,7 +72,7 @@ class _Smtp(ServerConfig):
 
 
 def _mail_server(url: str) -> str:
-    server = _Smtp.named_by(url)
+    server = _Smtp.parse_url(url)
     if server.password:
         raise ValueError("Take the password out of the URL: it is shown and exported.")
     if server.socket:
@@ -90,7 +90,7 @@ class MailSpec(ChannelSpec):
     secret_env: Variable | None = None
 
     def smtp(self) -> Server:
-        return replace(_Smtp.named_by(self.server), ca=self.tls.ca if self.tls else "")
+        return replace(_Smtp.parse_url(self.server), ca=self.tls.ca if self.tls else "")
 
     def origin(self) -> str:
         return f"{self.server} {self.smtp().ca}"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bench.openapi.samples import Node, Sampler
-from connectors.http.specs import GATEWAYS_HEADERS, PLACEHOLDER
+from connectors.http.specs import PLACEHOLDER, RESERVED_HEADERS
 
 AWKWARD, PLAIN = "a b&c=é+%", "abc"
 _NOT_SCHEMA = ("required", "name", "in")
@@ -22,7 +22,7 @@ def arguments(sampler: Sampler, item: Node, key: str, entry: Node, auth: Node, f
     given: Node = {}
 
     def give(place: str, name: str, value: Any) -> None:
-        own = place == "header" and name.lower() in {*GATEWAYS_HEADERS, "authorization"}
+        own = place == "header" and name.lower() in {*RESERVED_HEADERS, "authorization"}
         if (place, name) in places:
             given[places[place, name]] = value
         elif not (own or place == "path" or name.lower() in credentials or _is_key(sampler, name)):

@@ -52,14 +52,14 @@ class GrpcConfig(ServerConfig):
 
     @field_validator("descriptor_set")
     @classmethod
-    def _is_a_whole_path(cls, path: str | None) -> str | None:
+    def _is_absolute_path(cls, path: str | None) -> str | None:
         if path is not None and not path.startswith("/"):
             raise ValueError("Give the file's whole path.")
         return path
 
     @classmethod
-    def named_by(cls, url: str) -> Server:
-        server = super().named_by(url if "://" in url else f"//{url}")
+    def parse_url(cls, url: str) -> Server:
+        server = super().parse_url(url if "://" in url else f"//{url}")
         if server.path or server.user or server.password or server.tls == "require":
             raise ValueError("Give only a host and a port; credentials go in 'auth'.")
         return server

@@ -137,9 +137,8 @@ class Access:
         return url
 
     def _on_token(self, token: str) -> None:
-        self.secrets[self._fixed_count :] = [*self.secrets[self._fixed_count :], token][
-            -_TOKENS_REDACTED:
-        ]
+        tokens = [*self.secrets[self._fixed_count :], token]
+        self.secrets[self._fixed_count :] = tokens[-_TOKENS_REDACTED:]
 
 
 def _secret_half(pair: str) -> str:

@@ -103,7 +103,7 @@ async def refusal(response: ClientResponse) -> Answered:
 
 async def error_text(response: ClientResponse) -> str:
     """The start of the body as text, with invalid bytes replaced."""
-    body = await body_of(response, _MAX_ERROR_BYTES)
+    body = await read_up_to(response, _MAX_ERROR_BYTES)
     try:
         text = body.decode(_codec(response.charset), "replace")
     except (LookupError, UnicodeError):
@@ -165,12 +165,12 @@ def _xml(body: bytes, charset: str | None) -> Any:
 async def read_body(response: ClientResponse) -> bytes:
     """Read the whole body. Raises `PerhapsSent` if it is over the size limit."""
     limit = settings.REACH_MAX_REPLY_BYTES
-    if len(body := await body_of(response, limit)) > limit:
+    if len(body := await read_up_to(response, limit)) > limit:
         raise streams.too_large()
     return body
 
 
-async def body_of(response: ClientResponse, limit: int) -> bytes:
+async def read_up_to(response: ClientResponse, limit: int) -> bytes:
     """Read until the end or just past the limit, which counts bytes after decompression."""
     chunks, size = [], 0
     while size <= limit and not response.content.at_eof():

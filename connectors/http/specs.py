@@ -20,7 +20,7 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 WITHOUT_BODY = frozenset({"GET", "HEAD", "DELETE"})
 # No argument may become one of these.
-GATEWAYS_HEADERS = frozenset({
+RESERVED_HEADERS = frozenset({
     "accept", "accept-encoding", "connection", "content-length", "content-type", "cookie",
     "expect", "host", "idempotency-key", "te", "transfer-encoding", "upgrade",
 })  # fmt: skip
@@ -60,7 +60,7 @@ def _sendable(headers: dict[str, str]) -> dict[str, str]:
             raise FieldError(
                 "Headers are shown and exported. Give a credential under 'auth'.", (name,)
             )
-        if name.lower() in GATEWAYS_HEADERS - {"accept", "cookie"}:
+        if name.lower() in RESERVED_HEADERS - {"accept", "cookie"}:
             raise FieldError(f"The gateway sets '{name}' itself.", (name,))
     return headers
 
@@ -250,7 +250,7 @@ class HttpOperation(Operation):
                 raise FieldError("This request has no body made of fields. Set 'body'.", place)
             if placement.to in ("header", "cookie") and not re.fullmatch(HEADER_NAME, name):
                 raise FieldError(f"'{name}' cannot be the name of a {placement.to}.", place)
-            if placement.to == "header" and name.lower() in GATEWAYS_HEADERS:
+            if placement.to == "header" and name.lower() in RESERVED_HEADERS:
                 raise FieldError(f"The gateway sets '{name}' itself.", place)
         return self
 

@@ -95,8 +95,8 @@ def on_ticket_closed(ticket: Ticket, **_: Any) -> None:
     votes = list(ticket.votes.all())
     stored.record["approvers"] = [vote.username for vote in votes if vote.approve]
     stored.record["rejected_by"] = next((vote.username for vote in votes if not vote.approve), "")
-    if approvals := [{"by": v.username, "comment": v.comment} for v in votes if v.approve]:
-        stored.metadata["approvals"] = approvals
+    if in_favour := [{"by": v.username, "comment": v.comment} for v in votes if v.approve]:
+        stored.metadata["approvals"] = in_favour
     if ticket.state == TicketState.APPROVED:
         move = transitions.to_queue(stored)
         move.record, move.metadata = stored.record, stored.metadata

@@ -27,7 +27,7 @@ class Watcher:
         self._catalogue: Catalogue | None = None
         self._watches: dict[Watched, asyncio.Task[None]] = {}
 
-    async def keep_up(self) -> None:
+    async def reconcile(self) -> None:
         """Start and stop watches to match the catalogue."""
         catalogue = (await snapshot.current()).catalogue
         if catalogue is self._catalogue:

@@ -29,5 +29,5 @@ def jobs(call_queued: asyncio.Event) -> list[Job]:
         *approvals.notifications.jobs.jobs(),
         *audit.jobs.jobs(),
         *search.jobs.jobs(),
-        Job(Watcher().keep_up),
+        Job(Watcher().reconcile),
     ]

@@ -130,7 +130,7 @@ async def _fetch(url: URL, access: Access) -> bytes:
             opening = access.open("GET", url, {}, is_write=False, seconds=TIMEOUT_S)
             async with await opening as response:
                 if response.status == 200:
-                    return await replies.body_of(response, settings.REACH_MAX_MANIFEST_BYTES)
+                    return await replies.read_up_to(response, settings.REACH_MAX_MANIFEST_BYTES)
                 if not (location := response.headers.get("Location")):
                     raise Answered(response.status, "")
             if (onward := client.same_origin(url, location)) is None:

@@ -371,7 +371,7 @@ def test_a_url_names_a_server_and_no_more(url):
 
 
 def test_tls_is_the_default_beyond_loopback():
-    assert SqlConfig.named_by("mysql://db.test/shop").tls == "verify-full"
+    assert SqlConfig.parse_url("mysql://db.test/shop").tls == "verify-full"
 
 
 @pytest.mark.parametrize("query", ["SELECT 1; SELECT 2", "SELECT 'open", "COMMIT", "-- nothing"])

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from connectors.http.replies import DEFAULT_HEADERS, is_credential_header
-from connectors.http.specs import GATEWAYS_HEADERS, HEADER_NAME, PLACEHOLDER, STYLES, WITHOUT_BODY
+from connectors.http.specs import HEADER_NAME, PLACEHOLDER, RESERVED_HEADERS, STYLES, WITHOUT_BODY
 from registry.importers.openapi.description import Node, Unsupported, items, mapping, text
 from registry.importers.openapi.fitting import fit_schema
 from registry.importers.openapi.operations import FORM, Body, Operation
@@ -55,7 +55,7 @@ class _Request:
         }
 
     def _should_pass_on(self, header: str) -> bool:
-        if header.lower() in (*DEFAULT_HEADERS, *GATEWAYS_HEADERS):
+        if header.lower() in (*DEFAULT_HEADERS, *RESERVED_HEADERS):
             return False
         secret = is_credential_header(header) or self._security.is_credential("header", header)
         return not secret and bool(re.fullmatch(HEADER_NAME, header))
@@ -77,7 +77,7 @@ class _Request:
         required = parameter.get("required") is True
         if place not in ("path", "query", "header", "cookie") or not name:
             raise Unsupported(f"its parameter '{name}' has no name, or no place that HTTP has")
-        if place == "path" or (place == "header" and name.lower() in GATEWAYS_HEADERS):
+        if place == "path" or (place == "header" and name.lower() in RESERVED_HEADERS):
             return
         if place == "query" and re.search(rf"[?&]{re.escape(name)}=", self._operation.path):
             return
