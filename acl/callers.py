@@ -14,6 +14,8 @@ from acl.specs import AgentSpec
 from runtime import jsontext, keyring
 
 KEY_PREFIX = "rk_"
+# What a token or a Reach-Context can bind a caller to.
+BOUND_CLAIMS = ("user", "tenant", "session_id")
 
 
 class Chain(msgspec.Struct, frozen=True, omit_defaults=True):

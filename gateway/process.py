@@ -19,9 +19,8 @@ DRAIN_S = 30
 async def running(*loops: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
     """Run these tasks for the length of the block, and then let calls in flight finish."""
     async with resources.scope():
-        await background.retry_until_available(
-            snapshot.current
-        )  # This also refuses a wrong master key.
+        # Loading the configuration also refuses a wrong master key.
+        await background.retry_until_available(snapshot.current)
         # Start-up objects are never freed, and reference counting frees those of a call.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)

@@ -17,10 +17,8 @@ log = logging.getLogger(__name__)
 
 async def _deliver(stored: Call) -> bool:
     config = await snapshot.current()
-    agent = config.policy.agents.get(stored.agent_name)
-    if not (
-        agent and agent.id == stored.agent_id and agent.spec.enabled and agent.spec.callback_url
-    ):
+    agent = store.enabled_agent(config, stored)
+    if not (agent and agent.spec.callback_url):
         return True
     outcome = await release.callback(config, store.caller_of(agent, stored), stored)
     try:

@@ -48,9 +48,8 @@ class Dispatcher:
         try:
             if any(stored.effect != "read" for stored in calls):
                 calls = await restore_detection.safe_to_send(calls)
-            config = (
-                await snapshot.current()
-            )  # It is read after the claim, so it has every revocation.
+            # The configuration is read after the claim, so it has every revocation.
+            config = await snapshot.current()
         except Exception:
             for stored in calls:
                 runner.commit_eventually(transitions.to_queue(stored))
@@ -74,9 +73,8 @@ class Dispatcher:
 
 async def _send(config: Snapshot, stored: Call) -> None:
     agent_of = partial(waiting.agent_of, config, stored)
-    if (
-        stored.interface == trials.INTERFACE
-    ):  # Only a trial's check of its person needs the database.
+    # Only a trial's check of its person needs the database.
+    if stored.interface == trials.INTERFACE:
         agent = await background.retry_until_available(partial(run_orm, agent_of))
     else:
         agent = agent_of()

@@ -23,6 +23,8 @@ from runtime.batching import batched
 from runtime.orm_threads import run_orm
 
 REPEAT_TOOL = "reach-repeat"
+# How long a call with an unknown outcome holds back an identical one.
+_UNKNOWN_HOLD_S = 3600
 
 # The earlier calls that hold back the one named `new`: by its message, or by being identical.
 SAME_MESSAGE = """
@@ -34,7 +36,8 @@ _FROM_A_MODEL = f"new.interface IN {MODEL_INTERFACES}"
 # An identical call that a person has yet to decide or settle. The new one gets its reply.
 UNDECIDED = f"""
     {_IDENTICAL} state = 'awaiting_approval'
-    UNION ALL {_IDENTICAL} state = 'unknown' AND finished_at > now() - interval '1 hour'
+    UNION ALL {_IDENTICAL} state = 'unknown'
+        AND finished_at > now() - interval '{_UNKNOWN_HOLD_S} s'
 """
 _JUST_APPLIED = """
     state IN ('succeeded', 'failed') AND may_have_applied AND session_id = new.session_id
@@ -186,7 +189,7 @@ def _obstacle_to_repeat(earlier: Call, key: str) -> Call | None:
         return None  # It was already repeated, and the caller gets that repeat's reply.
     identical = Call.objects.filter(MAY_APPLY, fingerprint=earlier.fingerprint or "")
     later = Q(created_at__gt=earlier.created_at, session_id=earlier.session_id)
-    unknown = Q(state=State.UNKNOWN, finished_at__gt=Now() - timedelta(hours=1))
+    unknown = Q(state=State.UNKNOWN, finished_at__gt=Now() - timedelta(seconds=_UNKNOWN_HOLD_S))
     return identical.filter(later & Q(user_hint=earlier.user_hint) | unknown).first()
 
 

@@ -35,6 +35,12 @@ def restrictions(stored: Call) -> TokenRestrictions:
     return msgspec.convert(stored.record["narrowing"] or {}, TokenRestrictions)
 
 
+def enabled_agent(config: Snapshot, stored: Call) -> CompiledAgent | None:
+    """The agent that made the call, unless it was switched off, removed or replaced."""
+    agent = config.policy.agents.get(stored.agent_name)
+    return agent if agent and agent.id == stored.agent_id and agent.spec.enabled else None
+
+
 def caller_of(agent: CompiledAgent, stored: Call) -> Caller:
     return Caller(agent, stored.record["key_id"], restrictions(stored))
 

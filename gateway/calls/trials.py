@@ -8,6 +8,7 @@ from django.contrib.auth.models import User
 
 from accounts.actors import PersonActor
 from acl.callers import CompiledAgent
+from gateway.calls import store
 from gateway.models import Call
 from gateway.snapshot import Snapshot
 from registry.models import Connector
@@ -18,8 +19,7 @@ KEY_PREFIX = "console:"
 
 def find_agent(config: Snapshot, stored: Call) -> CompiledAgent | None:
     """The agent of a stored trial, unless it was switched off or the person lost the right."""
-    agent = config.policy.agents.get(stored.agent_name)
-    if agent is None or agent.id != stored.agent_id or not agent.spec.enabled:
+    if (agent := store.enabled_agent(config, stored)) is None:
         return None
     user = User.objects.filter(username=stored.record["key_id"].removeprefix(KEY_PREFIX)).first()
     if user is None:

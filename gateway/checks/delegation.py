@@ -8,7 +8,7 @@ from hashlib import sha256
 import msgspec
 
 from acl import decision
-from acl.callers import Caller, Chain, Delegation
+from acl.callers import BOUND_CLAIMS, Caller, Chain, Delegation
 from acl.specs import EVERYONE
 from gateway import outcomes
 from gateway.checks import budgets
@@ -20,8 +20,6 @@ from gateway.snapshot import Snapshot
 CONTEXT = "reach-context+jwt"
 DEFAULT_HOPS = 5
 
-_BOUND = ("user", "tenant", "session_id")
-
 
 def join_chain(snapshot: Snapshot, caller: Caller, context: str) -> Caller:
     """The caller as a member of the chain that a Reach-Context names. It keeps its own rules.
@@ -30,7 +28,7 @@ def join_chain(snapshot: Snapshot, caller: Caller, context: str) -> Caller:
     """
     claims = snapshot.policy.signer.verify(CONTEXT, caller.agent.name, context)
     own = caller.restrictions
-    if not claims or any(getattr(own, key) not in (None, claims[key]) for key in _BOUND):
+    if not claims or any(getattr(own, key) not in (None, claims[key]) for key in BOUND_CLAIMS):
         return replace(caller, delegation="invalid")
     chain = msgspec.convert(claims["chain"], Chain)
     member = caller.restricted(chain=chain, user=claims["user"], tenant=claims["tenant"])

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from acl import decision
-from acl.callers import Caller, Chain
+from acl.callers import BOUND_CLAIMS, Caller, Chain
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
 from runtime import jsontext
@@ -49,9 +49,7 @@ def _cache_key(caller: Caller) -> bytes:
     It matters whether a user, tenant or session is bound, but not which one.
     """
     restrictions = caller.restrictions
-    bound = {
-        name: "" for name in ("user", "tenant", "session_id") if caller.bound(name) is not None
-    }
+    bound = {name: "" for name in BOUND_CLAIMS if caller.bound(name) is not None}
     chain = restrictions.chain and Chain(0, resource_hint=restrictions.chain.resource_hint)
     shared = msgspec.structs.replace(restrictions, token_id=None, chain=chain, **bound)
     return jsontext.dumps([caller.agent.spec.resource_hint, shared])
