@@ -15,7 +15,7 @@ from audit.models import CallRecord, Status
 from audit.writer import Row, record_event
 from runtime import jsontext
 from runtime.actors import Actor
-from runtime.terminal import printable
+from runtime.formatting import printable
 
 BATCH = 1000
 # Without this mark, Excel reads the file in a legacy code page.

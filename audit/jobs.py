@@ -10,7 +10,7 @@ from django.conf import settings
 from audit import rollups, shipping
 from audit.models import LOGS
 from audit.sealing import Sealer
-from runtime.jobs import Job, orm_job
+from runtime.background import Job, orm_job
 
 
 def jobs() -> list[Job]:

@@ -10,7 +10,7 @@ import msgspec
 from audit.sensitive_names import is_sensitive, names_a_thing
 from audit.sensitive_patterns import MAX_MATCH_LENGTH, private_spans
 from runtime import jsontext
-from runtime.shapes import TYPE_NAMES, Shape, Shapes
+from runtime.schema_lookup import TYPE_NAMES, Shape, Shapes
 from runtime.spelling import fold, nearest
 from runtime.subschemas import Schema
 

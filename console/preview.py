@@ -6,7 +6,7 @@ from typing import Any
 from registry import names, tool_formats
 from registry.catalogue import shown_schema
 from registry.specs import CapabilitySpec
-from runtime.shapes import ANY_TYPE, Shapes
+from runtime.schema_lookup import ANY_TYPE, Shapes
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from manifests.source import ManifestFile
 from runtime.errors import ConfigError, ConfigErrors, Place
-from runtime.terminal import printable
+from runtime.formatting import printable
 from runtime.yamltext import BadText
 
 

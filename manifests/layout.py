@@ -1,4 +1,4 @@
-"""Reading the top level of a manifest: its name, and the lists that hold its entries."""
+"""Reading and exporting the top level of a manifest: its name, and its lists of entries."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +8,10 @@ from approvals.notifications.models import Channel
 from gateway.remote_agents.models import Route
 from manifests.error_report import ErrorReport, Location
 from manifests.source import ManifestFile
+from registry.actions import config_transaction
 from registry.models import Capability, ConfigObject, Connector
 from registry.specs import Entry
+from runtime import yamltext
 from runtime.errors import ConfigError, did_you_mean
 from runtime.specs import unknown_key
 
@@ -114,3 +116,21 @@ def _mapping(
         if key not in known:
             report.add(where, unknown_key((key,), known))
     return value or {}
+
+
+def export() -> bytes:
+    """The whole configuration. It has no name, so applying it changes no entry's owner."""
+    with config_transaction():  # No apply may commit between two of these queries.
+        manifest = {
+            "connectors": _entries(Connector),
+            "capabilities": _entries(Capability),
+            "agents": _entries(Agent),
+            "acl": {"rules": _entries(Rule)},
+            **({"channels": channels} if (channels := _entries(Channel)) else {}),
+            "routes": _entries(Route),
+        }
+    return yamltext.dumps(manifest)
+
+
+def _entries(model: type[ConfigObject]) -> list[dict[str, Any]]:
+    return [row.entry() for row in model._default_manager.order_by("name")]

@@ -21,7 +21,7 @@ from registry.validation_errors import (
     truncate,
 )
 from runtime.jsontext import within
-from runtime.shapes import Shapes
+from runtime.schema_lookup import Shapes
 from runtime.spelling import fold, nearest
 from runtime.subschemas import IN_PLACE, UNIONS, Schema, rewrite
 

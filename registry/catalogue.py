@@ -18,8 +18,8 @@ from connectors.base import BaseConnector, Credential, Effect, NotSent, connecto
 from connectors.redaction import Redactor
 from registry import names, schemas, tool_formats
 from registry.arguments import ArgumentRules
+from registry.injection_checks import Screen
 from registry.models import Capability, Connector, Secret
-from registry.screening import Screen
 from registry.specs import CapabilitySpec, ConnectorSpec, bound_source, capability_spec
 from runtime import jsontext, keyring
 from runtime.actors import GATEWAY

@@ -4,7 +4,7 @@ from typing import Any
 
 from registry.flattening import merged, schemas_in
 from registry.validation_errors import format_choices
-from runtime.shapes import TYPE_NAMES
+from runtime.schema_lookup import TYPE_NAMES
 from runtime.subschemas import UNIONS, Schema
 
 _MAX_DEPTH = 8

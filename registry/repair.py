@@ -6,7 +6,7 @@ from typing import Any
 
 from registry.validation_errors import MAX_PROBLEMS, Problem, problem
 from runtime import jsontext
-from runtime.shapes import Shape
+from runtime.schema_lookup import Shape
 from runtime.spelling import fold
 from runtime.subschemas import Path
 

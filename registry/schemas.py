@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 import jsonschema_rs
 from jsonschema_rs import ValidationError, Validator
 
-from registry.screening import KIND_MARK, KINDS, ROOT_MARK, is_root
+from registry.injection_checks import KIND_MARK, KINDS, ROOT_MARK, is_root
 from registry.validation_errors import describe, format_path, format_value
-from runtime.shapes import ANY_TYPE, Shapes
+from runtime.schema_lookup import ANY_TYPE, Shapes
 from runtime.specs import FieldError
 from runtime.spelling import nearest
 from runtime.subschemas import (

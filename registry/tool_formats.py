@@ -6,7 +6,7 @@ from typing import Any
 from registry.flattening import flattened
 from registry.gemini import gemini_parameters
 from registry.schemas import modernised, standard
-from runtime.shapes import Shapes
+from runtime.schema_lookup import Shapes
 from runtime.spelling import fold
 from runtime.subschemas import Schema, bundled, rewrite, unmarked
 

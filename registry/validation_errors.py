@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from jsonschema_rs import ValidationError
 
-from runtime.shapes import TYPE_NAMES
+from runtime.schema_lookup import TYPE_NAMES
 from runtime.spelling import nearest
 from runtime.subschemas import Path
 

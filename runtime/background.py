@@ -1,11 +1,14 @@
-"""Work that outlives the request that began it."""
+"""Background work: tasks that outlive their request, and the jobs that the worker repeats."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from runtime.errors import BackendUnavailable
+from runtime.orm_threads import run_orm
 
 Result = TypeVar("Result")
 
@@ -46,3 +49,21 @@ def _finished(task: asyncio.Future[Any]) -> None:
         and not isinstance(error, BackendUnavailable)
     ):
         log.error("Background work failed", exc_info=error)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Every worker runs it each second, so it must be safe to run in many workers at once.
+
+    Each app lists its jobs in a `jobs.py`.
+    """
+
+    # If it returns a true value, it has more to do and is run again at once.
+    run: Callable[[], Awaitable[object]]
+    # Setting this event runs the job without waiting for the next second.
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+def orm_job(work: Callable[[], object]) -> Job:
+    """A job that uses Django's ORM, and so runs in a thread."""
+    return Job(partial(run_orm, work))

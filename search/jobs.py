@@ -8,7 +8,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from audit import cursors
-from runtime.jobs import Job, orm_job
+from runtime.background import Job, orm_job
 from runtime.orm_threads import run_orm
 from search import health_updates, learning
 from search.models import NO_MODEL, Embedder, RoutedIntent, model_name

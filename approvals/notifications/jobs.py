@@ -18,8 +18,8 @@ from connectors import webhooks
 from connectors.base import SendError
 from connectors.http.client import TIMED_OUT
 from runtime import background, jsontext
+from runtime.background import Job, orm_job
 from runtime.errors import BackendUnavailable, ConfigError
-from runtime.jobs import Job, orm_job
 from runtime.orm_threads import run_orm
 
 log = logging.getLogger(__name__)

@@ -23,8 +23,8 @@ from connectors.http.streams import check_size
 from connectors.redaction import shortened
 from connectors.servers import Server
 from runtime import jsontext
-from runtime.addresses import join_host_port
 from runtime.background import spawn
+from runtime.formatting import join_host_port
 
 # The statuses that mean a definite failure. A method can return any of them after it has acted.
 _FAILURES = {

@@ -22,7 +22,7 @@ from connectors.mcp.protocol import (
 )
 from connectors.redaction import Redactor
 from runtime import jsontext
-from runtime.terminal import printable
+from runtime.formatting import printable
 
 INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
 # The watchdog leads the process group of the server and its children, and kills the group when its

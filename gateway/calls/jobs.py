@@ -16,7 +16,7 @@ from gateway.calls.dispatcher import Dispatcher
 from gateway.models import Call, Spend
 from gateway.outcomes import Execution
 from gateway.states import State
-from runtime.jobs import Job, orm_job
+from runtime.background import Job, orm_job
 
 BATCH = 2000
 # A session's budget is forgotten once it has been idle this long.

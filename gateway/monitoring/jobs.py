@@ -14,7 +14,7 @@ from connectors import webhooks
 from connectors.base import SendError
 from connectors.egress import WebUrl
 from gateway.models import BUCKETS_MS, NOT_TIMED
-from runtime.jobs import Job, orm_job
+from runtime.background import Job, orm_job
 from runtime.orm_threads import execute
 
 CONSUMER = "metrics"

@@ -11,7 +11,7 @@ import typer
 from reach_project.cli.installation import actor, connect
 from reach_project.cli.terminal import parse_past_time
 from runtime.errors import ConfigError
-from runtime.terminal import printable
+from runtime.formatting import printable
 
 app = typer.Typer(name="audit", help="The audit log.", no_args_is_help=True)
 

@@ -8,7 +8,7 @@ import typer
 
 from reach_project.cli import installation
 from runtime.errors import ConfigError
-from runtime.terminal import printable
+from runtime.formatting import printable
 
 app = typer.Typer()
 

@@ -65,6 +65,6 @@ def apply(
 def export() -> None:
     """Print the configuration as one manifest. It holds no keys or secrets."""
     connect()
-    from manifests import export
+    from manifests import layout
 
-    typer.echo(export.export(), nl=False)
+    typer.echo(layout.export(), nl=False)

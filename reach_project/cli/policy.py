@@ -9,7 +9,7 @@ import typer
 
 from reach_project.cli.installation import connect
 from reach_project.cli.terminal import format_value, parse_past_time, print_table
-from runtime.terminal import printable
+from runtime.formatting import printable
 
 if TYPE_CHECKING:
     from gateway.simulation.explain import Evaluated, Explanation

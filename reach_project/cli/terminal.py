@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import typer
 
 from runtime.errors import ConfigError
-from runtime.terminal import printable
+from runtime.formatting import printable
 
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DURATION = re.compile(r"([0-9]{1,5})([smhdw])")

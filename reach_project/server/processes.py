@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from reach_project.server.embedded.child import Child, spawn
-from runtime.addresses import join_host_port
 from runtime.errors import ConfigError
+from runtime.formatting import join_host_port
 
 OPEN_FILES = 65_536
 # How long a stopping server goes on answering the connections that a proxy already has to it.

@@ -13,8 +13,8 @@ import uvloop
 from gateway import process
 from reach_project.worker import schedule
 from runtime import background
+from runtime.background import Job
 from runtime.errors import BackendUnavailable
-from runtime.jobs import Job
 
 # If a wake-up message is lost or Redis is unavailable, work is delayed by at most this long.
 POLL_S = 1

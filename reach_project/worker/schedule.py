@@ -10,7 +10,7 @@ import search.jobs
 from audit.retention import rotate_partitions
 from gateway.results import storage
 from manifests.importing.watcher import Watcher
-from runtime.jobs import Job
+from runtime.background import Job
 
 # Celery's scheduler runs these in order, as often as `CELERY_BEAT_SCHEDULE` says.
 CLEAN_UPS = (

@@ -30,7 +30,7 @@ from audit import cursors
 from audit.models import Event
 from connectors.base import NotSent
 from manifests.apply import apply_files
-from manifests.export import export
+from manifests.layout import export
 from runtime.errors import ConfigError
 from tests.harness import TESTER, Reply, Upstream, eventually, free_port
 from tests.harness.console import Form, Visitor

@@ -13,7 +13,7 @@ from audit.models import Event
 from bench.installation import Command
 from gateway.remote_agents.models import HeldOffer, Instance, Route
 from manifests.apply import ManifestRun
-from manifests.export import export
+from manifests.layout import export
 from registry import actions
 from registry.models import Capability, Connector
 from runtime.actors import SystemActor

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from audit.models import Event
 from manifests.apply import ManifestRun
-from manifests.export import export
-from manifests.layout import KINDS
+from manifests.layout import KINDS, export
 from runtime import yamltext
 from runtime.actors import SystemActor
 from runtime.errors import ConfigError

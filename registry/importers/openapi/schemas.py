@@ -11,7 +11,7 @@ from connectors.http import styles
 from registry.importers.openapi.description import Description, Node, items, mapping, text
 from registry.schemas import compile_schema, with_null
 from runtime import jsontext
-from runtime.shapes import ANY_TYPE
+from runtime.schema_lookup import ANY_TYPE
 from runtime.subschemas import Schema
 
 # Keywords whose value is one schema, still as the description wrote it.

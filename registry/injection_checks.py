@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from registry.paths import PARENT_SEGMENT, decoded, within
 from registry.validation_errors import MAX_PROBLEMS, Problem, problem
-from runtime.shapes import Shape, Shapes
+from runtime.schema_lookup import Shape, Shapes
 from runtime.subschemas import Path, Schema
 
 # A check returns what is wrong with a text, or None if it is safe.

@@ -1,4 +1,4 @@
-"""What a JSON Schema says about each place in a value, for code that walks the two together."""
+"""Looking up the parts of a JSON Schema that apply to each place in a value (its shape)."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache

@@ -1,7 +1,7 @@
 import pytest
 
+from registry.injection_checks import Screen
 from registry.schemas import check_schema
-from registry.screening import Screen
 
 PATH = {"x-reach-kind": "path"}
 URL = {"x-reach-kind": "url"}
