@@ -9,7 +9,7 @@ from django.conf import settings
 
 from audit import rollups, shipping
 from audit.models import LOGS
-from audit.sealing import Sealer
+from audit.seals import Sealer
 from runtime.background import Job, orm_job
 
 

@@ -9,8 +9,7 @@ from django.db import transaction
 from audit import seals
 from audit.export import utc
 from audit.models import LOGS, Seal
-from audit.sealing import last_issued_id
-from audit.seals import ENTRY_BYTES, ID_BYTES
+from audit.seals import ENTRY_BYTES, ID_BYTES, last_issued_id
 from runtime.errors import ConfigError
 from runtime.orm_threads import execute
 

@@ -17,9 +17,8 @@ from acl import decision
 from acl.callers import Caller
 from acl.models import Agent
 from gateway import pipeline
-from gateway.calls import trials
 from gateway.calls.waiting import reporting_stopped_calls
-from gateway.invocation import Request
+from gateway.invocation import TRIAL, TRIAL_KEY_PREFIX, Request
 from gateway.models import Call
 from gateway.outcomes import Outcome
 from gateway.snapshot import Snapshot
@@ -98,13 +97,13 @@ def try_capability(
         raise Forbidden
     # The hint puts the person's name in the log, and keeps them from approving their own call.
     request = Request(
-        trials.INTERFACE,
+        TRIAL,
         capability.name,
         arguments,
-        message_id=f"{trials.KEY_PREFIX}{actor.user.pk}:{attempt}",
+        message_id=f"{TRIAL_KEY_PREFIX}{actor.user.pk}:{attempt}",
         user_hint=actor.name,
     )
-    caller = Caller(config.policy.agents[agent], trials.KEY_PREFIX + actor.name)
+    caller = Caller(config.policy.agents[agent], TRIAL_KEY_PREFIX + actor.name)
     connection.close()  # No connection is held while the upstream answers.
     return _send(config, caller, request)
 

@@ -23,6 +23,10 @@ Priority = Literal["high", "normal", "low"]
 MODEL_INTERFACES = ("execute", "mcp")
 # The interface of the read that checks whether a write took effect.
 CONFIRM = "confirm"
+# The interface of a trial call, which a person makes from the console as an agent. A trial uses
+# none of the agent's keys, so its key id is this prefix and the person's name.
+TRIAL = "console"
+TRIAL_KEY_PREFIX = "console:"
 
 
 class Request(msgspec.Struct, frozen=True):

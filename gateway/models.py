@@ -10,10 +10,23 @@ from acl.models import Owned
 from connectors.files import FILE_PREFIX
 from gateway import outcomes
 from gateway.outcomes import Metadata, Outcome
-from gateway.states import PENDING, State
 from runtime import keyring
 from runtime.models import InternalModel
 
+
+class State(models.TextChoices):
+    AWAITING_APPROVAL = "awaiting_approval"
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+
+
+PENDING = (State.AWAITING_APPROVAL, State.QUEUED, State.RUNNING)
 # The calls that have taken effect, may have, or still may.
 MAY_APPLY = Q(may_have_applied=True) | Q(state__in=PENDING)
 

@@ -9,7 +9,7 @@ from typing import Any
 from connectors.http import client
 from gateway import snapshot
 from gateway.calls import leases
-from gateway.monitoring import breakers
+from gateway.execution import circuit_breaker
 from runtime import background, resources, tracing
 
 DRAIN_S = 30
@@ -24,7 +24,7 @@ async def running(*loops: Callable[[], Coroutine[Any, Any, None]]) -> AsyncItera
         # Start-up objects are never freed, and reference counting frees those of a call.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
-        loops = (leases.keep_renewing, breakers.keep_reporting, *loops)
+        loops = (leases.keep_renewing, circuit_breaker.keep_reporting, *loops)
         tasks = [asyncio.create_task(run()) for run in loops]
         try:
             yield

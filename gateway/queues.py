@@ -7,8 +7,7 @@ from accounts.actors import PersonActor
 from accounts.groups import BUILT_IN
 from approvals.models import Ticket, TicketState
 from audit.models import CallRecord
-from gateway.models import Call
-from gateway.states import State
+from gateway.models import Call, State
 from runtime.actors import Actor
 
 

@@ -1,19 +1,32 @@
 """A call's reply as a tool result. All that a model must know is in its text."""
 
 import re
+from base64 import b64encode
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from django.conf import settings
 
-from api.mcp import media, messages
+from api.mcp import messages
 from api.mcp.messages import McpRequest
+from connectors.files import FILE_PREFIX
 from connectors.mcp.protocol import Message
+from gateway.execution.call_files import MAX_FILES
+from gateway.models import PENDING, Blob
 from gateway.outcomes import Outcome
-from gateway.states import PENDING
+from gateway.results import release
 from registry.catalogue import Tool
 from runtime import jsontext
+from runtime.errors import BackendUnavailable
 
+# For all the files of one result.
+MAX_INLINE_BYTES = 1024 * 1024
+# Model vendors refuse a whole conversation that holds a picture of another kind.
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_FILE = re.compile(f'"file":"({FILE_PREFIX}[0-9a-f]+)"')
+_FIRST_REVISION_WITH_LINKS = "2025-06-18"
 _URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:\S+")
 _NOT_AS_PROMISED = (
     "The call succeeded, so do not repeat it. It is marked as an error only because what is "
@@ -45,7 +58,7 @@ async def result(mcp: McpRequest, answer: ToolResult) -> Message:
     elif outcome.code == 0:
         relayed = tool is not None and tool.connector.spec.type == "mcp"
         blocks = _relayed(outcome.data) if relayed else [_text(outcome.data)]
-        blocks += await media.blocks(mcp, blocks)
+        blocks += await _file_blocks(mcp, blocks)
         blocks += map(_content_block, outcome.content or ())
 
     if tool and answer.by_name and not outcome.error and _promises_structure(tool):
@@ -112,3 +125,34 @@ def _is_resource(part: Any) -> bool:
         case {"uri": str(uri), "text": str(), **rest} if rest.keys() <= {"mimeType"}:
             return bool(_URI.fullmatch(uri)) and isinstance(rest.get("mimeType", ""), str)
     return False
+
+
+async def _file_blocks(mcp: McpRequest, said: list[Message]) -> list[Message]:
+    """Blocks for the files that `said` describes. If the storage fails, they are left out."""
+    named = [reference for block in said for reference in _FILE.findall(block.get("text", ""))]
+    if not named:
+        return []
+    references, room, made = list(dict.fromkeys(named))[:MAX_FILES], MAX_INLINE_BYTES, []
+    with suppress(BackendUnavailable, OSError):
+        found = await release.find_blobs(mcp.snapshot, mcp.caller, references)
+        for blob in filter(None, map(found.get, references)):
+            kind = blob.content_type.partition(";")[0].strip().lower()
+            if (kind in _PICTURES or kind.startswith("audio/")) and 0 < blob.size <= room:
+                room -= blob.size
+                made.append(await _inline_file(blob, kind))
+            else:
+                made.append(_file_link(blob, mcp.revision))
+    return made
+
+
+async def _inline_file(blob: Blob, kind: str) -> Message:
+    data = b64encode(b"".join([chunk async for chunk in release.file(blob)])).decode()
+    return {"type": kind.partition("/")[0], "data": data, "mimeType": kind}
+
+
+def _file_link(blob: Blob, revision: str) -> Message:
+    uri = f"{settings.REACH_PUBLIC_URL}/results/{blob.id}"
+    if revision < _FIRST_REVISION_WITH_LINKS:
+        return {"type": "text", "text": f"The file {blob.name} is at {uri}"}
+    described = {"name": blob.name, "mimeType": blob.content_type, "size": blob.size}
+    return {"type": "resource_link", "uri": uri, **described}

@@ -5,10 +5,9 @@ from api.mcp import content
 from api.mcp.messages import MISSING_CAPABILITY, JsonRpcError, McpRequest
 from connectors.mcp.protocol import Message
 from gateway.calls import actions, polling
-from gateway.models import Call
+from gateway.models import Call, State
 from gateway.outcomes import Outcome
 from gateway.results import release
-from gateway.states import State
 from runtime.orm_threads import run_orm
 
 EXTENSION = "io.modelcontextprotocol/tasks"

@@ -1,24 +1,29 @@
-"""`tools/call`: one request to the pipeline, and a short wait if it has not ended."""
+"""`tools/call`: one request to the pipeline, its progress, and a short wait if it has not ended."""
 
 from contextlib import suppress
 from typing import Any
 
+from django.http import HttpResponseBase
 from msgspec import UNSET
 
-from api import envelope
+from api import envelope, sse
 from api.mcp import builtin_tools, content, messages, tasks
 from api.mcp.content import ToolResult
 from api.mcp.messages import INVALID_PARAMS, JsonRpcError, McpRequest
+from api.views import json_response
+from connectors.mcp.protocol import PROGRESS, notification
 from gateway import outcomes, pipeline
 from gateway.checks.arguments import of_builtin_tool
 from gateway.invocation import Request
-from gateway.outcomes import Refusal
+from gateway.outcomes import Outcome, Refusal
 from gateway.results import release
+from runtime import jsontext
 from runtime.errors import BackendUnavailable
 from runtime.streams import Stream
 
 # Long enough for most queued calls, and far inside any client's time-out.
 HOLD_S = 2
+_PROGRESS_TYPES: dict[str, Any] = {"progress": int | float, "total": int | float, "message": str}
 
 
 async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
@@ -75,3 +80,34 @@ def _request(mcp: McpRequest, name: str, arguments: Any, stream: Stream | None) 
 
 def _arguments(mcp: McpRequest) -> Any:
     return envelope.parse_json(bytes(mcp.params.arguments), depth=1)
+
+
+def wants_progress(mcp: McpRequest) -> bool:
+    """Other connectors' chunks are the result itself, which a model must be given whole."""
+    if mcp.meta.progress_token is None:
+        return False
+    tool = mcp.snapshot.catalogue.by_tool_name.get(mcp.params.name or "")
+    accepts = "text/event-stream" in mcp.http.META.get("HTTP_ACCEPT", "")
+    return accepts and tool is not None and tool.connector.spec.type == "mcp"
+
+
+async def respond_with_progress(mcp: McpRequest) -> HttpResponseBase:
+    stream, answers = Stream(), list[ToolResult]()
+
+    async def call() -> Outcome:
+        answers.append(await start(mcp, stream))
+        return answers[0].outcome
+
+    async def reply(outcome: Outcome) -> bytes:
+        return await finish(mcp, answers[0] if answers else ToolResult(outcome))
+
+    async def event(item: Any) -> bytes:
+        if isinstance(item, Outcome):
+            return sse.event(b"message", await reply(item))
+        valid = {k: item[k] for k, kind in _PROGRESS_TYPES.items() if isinstance(item.get(k), kind)}
+        message = notification(PROGRESS, progressToken=mcp.meta.progress_token, **valid)
+        return sse.event(b"message", jsontext.dumps(message)) if "progress" in valid else b""
+
+    if isinstance(first := await sse.start(stream, call()), Outcome):
+        return json_response(await reply(first))
+    return sse.response(stream, first, event)

@@ -10,7 +10,7 @@ from django.http.request import split_domain_port, validate_host
 from drf_spectacular.utils import extend_schema
 
 from acl.callers import Caller
-from api.mcp import messages, methods, progress, tool_calls
+from api.mcp import messages, methods, tool_calls
 from api.mcp.messages import INVALID_REQUEST, JsonRpcError, RpcMessage
 from api.views import AgentAPIView, json_response, reply
 from gateway import pipeline
@@ -59,8 +59,8 @@ async def _answer(
         mcp = messages.parse_request(http, snapshot, caller, message)
         if not is_call:
             return json_response(await methods.answer(mcp, message.method or ""))
-        if alone and progress.is_wanted(mcp):
-            return await progress.respond(mcp)
+        if alone and tool_calls.wants_progress(mcp):
+            return await tool_calls.respond_with_progress(mcp)
         return json_response(await tool_calls.finish(mcp, await tool_calls.start(mcp)))
     except JsonRpcError as error:
         if is_call:

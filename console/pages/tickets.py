@@ -18,10 +18,9 @@ from console import arguments
 from console.forms.base import ConsoleForm
 from console.pages.base import ConsoleAdmin, actor_of, current_config, posted
 from gateway.calls import actions, store, waiting
-from gateway.models import MAY_APPLY, Call
+from gateway.models import MAY_APPLY, Call, State
 from gateway.outcomes import Code
 from gateway.queues import is_approver, waiting_tickets
-from gateway.states import State
 from runtime.actors import Actor
 
 MAX_STEPS = 30

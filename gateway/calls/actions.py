@@ -12,10 +12,9 @@ from approvals.models import Ticket, TicketState
 from audit.writer import record_event
 from gateway import outcomes
 from gateway.calls import confirmation, pubsub, transitions, waiting
-from gateway.models import Call
+from gateway.models import Call, State
 from gateway.outcomes import Code, Execution
 from gateway.snapshot import Snapshot
-from gateway.states import State
 from runtime.actors import Actor, Forbidden, SystemActor
 from runtime.errors import ConfigError
 

@@ -13,12 +13,11 @@ from audit import writer as audit
 from audit.models import CallRecord, Event
 from audit.writer import Row
 from gateway import audit_rows
-from gateway.calls import idempotency, store, trials
-from gateway.calls.leases import LEASE_S
-from gateway.invocation import MODEL_INTERFACES, Invocation
-from gateway.models import Call
+from gateway.calls import idempotency, store
+from gateway.calls.transitions import LEASE_S
+from gateway.invocation import MODEL_INTERFACES, TRIAL, Invocation
+from gateway.models import Call, State
 from gateway.outcomes import Execution
-from gateway.states import State
 from runtime import postgres
 from runtime.batching import batched
 from runtime.errors import BackendUnavailable
@@ -110,7 +109,7 @@ def new_call(call: Invocation, *, deferred: bool) -> Call:
         due_at=due_at,
         wants_callback=deferred
         and caller.agent.spec.callback_url is not None
-        and request.interface != trials.INTERFACE,
+        and request.interface != TRIAL,
     )
 
 

@@ -7,7 +7,6 @@ from connectors import webhooks
 from connectors.base import SendError
 from gateway import snapshot
 from gateway.calls import store
-from gateway.calls.backoff import Schedule
 from gateway.models import Call
 from gateway.results import release
 from runtime import jsontext
@@ -15,7 +14,8 @@ from runtime import jsontext
 log = logging.getLogger(__name__)
 
 
-async def _deliver(stored: Call) -> bool:
+async def deliver(stored: Call) -> bool:
+    """Returns whether there is no use in another attempt."""
     config = await snapshot.current()
     agent = store.enabled_agent(config, stored)
     if not (agent and agent.spec.callback_url):
@@ -32,6 +32,3 @@ async def _deliver(stored: Call) -> bool:
         log.info("The callback of call %s failed: %s", stored.id, error)
         return False
     return True
-
-
-deliver_due = Schedule("callback_at", "true", _deliver)

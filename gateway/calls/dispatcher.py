@@ -5,17 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 from gateway import outcomes, snapshot
-from gateway.calls import (
-    leases,
-    restore_detection,
-    runner,
-    store,
-    transitions,
-    trials,
-    waiting,
-)
+from gateway.calls import leases, restore_detection, runner, store, transitions, waiting
 from gateway.execution.circuit_breaker import Permit, guard_of
-from gateway.invocation import Invocation
+from gateway.invocation import TRIAL, Invocation
 from gateway.models import Call
 from gateway.monitoring.spans import observed
 from gateway.outcomes import Code, Execution, Outcome
@@ -74,7 +66,7 @@ class Dispatcher:
 async def _send(config: Snapshot, stored: Call) -> None:
     agent_of = partial(waiting.agent_of, config, stored)
     # Only a trial's check of its person needs the database.
-    if stored.interface == trials.INTERFACE:
+    if stored.interface == TRIAL:
         agent = await background.retry_until_available(partial(run_orm, agent_of))
     else:
         agent = agent_of()

@@ -13,11 +13,10 @@ from gateway import outcomes
 from gateway.calls import polling, store
 from gateway.checks import arguments
 from gateway.invocation import MODEL_INTERFACES, Invocation, Request
-from gateway.models import MAY_APPLY, Call, MessageAlias
+from gateway.models import MAY_APPLY, Call, MessageAlias, State
 from gateway.outcomes import Code, Outcome, Refusal
 from gateway.results import release
 from gateway.snapshot import Snapshot
-from gateway.states import State
 from runtime import jsontext, postgres
 from runtime.batching import batched
 from runtime.orm_threads import run_orm

@@ -1,6 +1,7 @@
 """Background jobs on stored calls: sending, recovering, checking and deleting them."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from django.conf import settings
@@ -9,29 +10,31 @@ from django.utils import timezone
 
 from approvals.models import Ticket
 from gateway import snapshot
-from gateway.calls import callbacks, confirmation, restore_detection, store, sweeper, transitions
-from gateway.calls.backoff import Schedule
+from gateway.calls import callbacks, confirmation, leases, restore_detection, store, transitions
 from gateway.calls.confirmation import Finding
 from gateway.calls.dispatcher import Dispatcher
-from gateway.models import Call, Spend
+from gateway.models import Call, Spend, State
 from gateway.outcomes import Execution
-from gateway.states import State
+from runtime import background, postgres
 from runtime.background import Job, orm_job
 
 BATCH = 2000
 # A session's budget is forgotten once it has been idle this long.
 IDLE_BUDGET = timedelta(days=90)
+MAX_ATTEMPTS_AT_ONCE = 200
+# How long one attempt may take before another worker takes it over.
+ATTEMPT_LEASE_S = 30
 
 
 def jobs(call_queued: asyncio.Event) -> list[Job]:
-    deliver_callbacks = Job(callbacks.deliver_due)
+    deliver_callbacks = Job(RetrySchedule("callback_at", "true", callbacks.deliver))
     dispatcher = Dispatcher(on_room=call_queued.set, on_callback=deliver_callbacks.wakeup.set)
     return [
         Job(dispatcher.dispatch, call_queued),
         deliver_callbacks,
         Job(restore_detection.safe_to_send),  # With no calls, it only advances the watermark.
-        Job(Schedule("due_at", "state = 'unknown'", _recheck)),
-        orm_job(sweeper.sweep),
+        Job(RetrySchedule("due_at", "state = 'unknown'", _recheck)),
+        orm_job(leases.sweep),
     ]
 
 
@@ -65,3 +68,44 @@ async def _recheck(stored: Call) -> bool:
         execution = Execution(outcome, stored.record["attempts"], sent=True)
         await transitions.commit(transitions.to_end(stored, execution, call))
     return finding is not Finding.NOT_YET
+
+
+class RetrySchedule:
+    """Runs `attempt` on each call whose `column` has come due, until it returns true.
+
+    Each delay is the time since the call finished, but at least a second and at most an hour.
+    The attempts stop after a day.
+    """
+
+    def __init__(
+        self, column: str, condition: str, attempt: Callable[[Call], Awaitable[bool]]
+    ) -> None:
+        self._attempt = attempt
+        self._in_flight: set[asyncio.Future[None]] = set()
+        self._claim = f"""
+            UPDATE gateway_call AS call SET {column} = now() + interval '{ATTEMPT_LEASE_S} s'
+            WHERE id = ANY(ARRAY(
+                SELECT id FROM gateway_call WHERE {condition} AND {column} <= now()
+                ORDER BY {column} LIMIT %s FOR UPDATE SKIP LOCKED
+            ))
+            RETURNING {store.COLUMNS}
+        """
+        self._reschedule = f"""
+            UPDATE gateway_call SET {column} = CASE
+                WHEN NOT %s AND finished_at > now() - interval '1 day'
+                THEN now() + least(greatest(now() - finished_at, '1 s'), '1 hour') END
+            WHERE id = %s AND state = %s
+        """
+
+    async def __call__(self) -> bool:
+        """Start the attempts that are due. Returns whether there were any."""
+        rows = await postgres.rows(self._claim, MAX_ATTEMPTS_AT_ONCE - len(self._in_flight))
+        for row in rows:
+            task = background.spawn(self._run_attempt(store.from_row(row)))
+            self._in_flight.add(task)
+            task.add_done_callback(self._in_flight.discard)
+        return bool(rows)
+
+    async def _run_attempt(self, call: Call) -> None:
+        done = await self._attempt(call)
+        await postgres.rows(self._reschedule, done, call.id, call.state)

@@ -12,13 +12,37 @@ from audit.models import CallRecord
 from audit.writer import Row
 from gateway import audit_rows
 from gateway.calls import pubsub, store
-from gateway.calls.leases import LEASE_S
 from gateway.invocation import Invocation
-from gateway.models import Call
+from gateway.models import Call, State
 from gateway.outcomes import Code, Execution, Metadata, Outcome
-from gateway.states import TRANSITIONS, State
 from runtime import postgres
 from runtime.batching import batched
+
+# How long a lease on a running call lasts, unless its process renews it.
+LEASE_S = 10
+
+# The only moves between states.
+TRANSITIONS: dict[str, set[State]] = {
+    # A waiting call becomes unknown only when a backup is restored: it may have run since.
+    State.AWAITING_APPROVAL: {
+        State.QUEUED,
+        State.REJECTED,
+        State.EXPIRED,
+        State.CANCELLED,
+        State.UNKNOWN,
+    },
+    State.QUEUED: {State.RUNNING, State.EXPIRED, State.CANCELLED, State.UNKNOWN},
+    # A running call goes back to the queue, expires or is cancelled only if it changed nothing.
+    State.RUNNING: {
+        State.SUCCEEDED,
+        State.FAILED,
+        State.UNKNOWN,
+        State.QUEUED,
+        State.EXPIRED,
+        State.CANCELLED,
+    },
+    State.UNKNOWN: {State.SUCCEEDED, State.FAILED},
+}
 
 _STATE_AFTER = {
     Code.OUTCOME_UNKNOWN: State.UNKNOWN,

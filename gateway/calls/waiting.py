@@ -4,29 +4,35 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from accounts.actors import PersonActor
 from acl.callers import CompiledAgent
 from gateway import outcomes, snapshot
-from gateway.calls import store, trials
-from gateway.invocation import Invocation
-from gateway.models import Call
+from gateway.calls import store
+from gateway.invocation import TRIAL, TRIAL_KEY_PREFIX, Invocation
+from gateway.models import Call, State
 from gateway.outcomes import Code, Outcome
 from gateway.snapshot import Snapshot
-from gateway.states import State
 from registry.actions import config_transaction
-from registry.models import Capability
+from registry.models import Capability, Connector
 
 
 def agent_of(config: Snapshot, stored: Call) -> CompiledAgent | None:
     """The call's agent, unless it was stopped, or its key or its person's right was withdrawn."""
     key_id = stored.record["key_id"]
-    if stored.interface != trials.INTERFACE:
+    if stored.interface != TRIAL:
         return holder.agent if (holder := config.policy.by_key_id(key_id)) else None
-    return trials.find_agent(config, stored)
+    user = User.objects.filter(username=key_id.removeprefix(TRIAL_KEY_PREFIX)).first()
+    if user is None:
+        return None
+    actor, connector = PersonActor(user), Connector.objects.filter(name=stored.connector)
+    allowed = actor.may("try", Connector) or actor.restrict(connector, "try").exists()
+    return store.enabled_agent(config, stored) if allowed else None
 
 
 def refusal_of(call: Invocation, stored: Call) -> Outcome | None:

@@ -1,11 +1,14 @@
 """Protecting a connector: a circuit breaker, a bulkhead with an adaptive limit, and Retry-After.
 
-Each process keeps its own state, so this costs no round trip and works without Redis.
+Each process keeps its own state, so this costs no round trip and works without Redis. It reports
+its open breakers to Redis only for the metrics.
 """
 
 import asyncio
 import logging
 import math
+import time
+from contextlib import suppress
 from time import monotonic
 from weakref import WeakKeyDictionary, proxy
 
@@ -13,8 +16,9 @@ from audit.writer import commit_event, event
 from gateway import outcomes
 from gateway.outcomes import NO_DATA, Code, Outcome
 from registry.catalogue import CompiledConnector
-from runtime import background
+from runtime import background, redis
 from runtime.actors import GATEWAY
+from runtime.errors import BackendUnavailable
 
 # The longest Retry-After that is honoured.
 MAX_PAUSE_S = 60
@@ -22,6 +26,8 @@ MAX_PAUSE_S = 60
 # connector. So past this many refusals in a second, each one is delayed.
 PROMPT_REFUSALS_A_SECOND = 100
 MAX_REFUSAL_DELAY_S = 3
+_REPORT_KEY = "reach:open-breakers"
+_REPORT_EVERY_S = 1
 
 log = logging.getLogger(__name__)
 
@@ -133,5 +139,16 @@ def guard_of(connector: CompiledConnector) -> ConnectorGuard:
     return _guards.get(connector) or _guards.setdefault(connector, ConnectorGuard(connector))
 
 
-def open_breakers() -> list[str]:
-    return [guard.spec.name for guard in list(_guards.values()) if guard.is_open]
+async def keep_reporting() -> None:
+    while True:
+        await asyncio.sleep(_REPORT_EVERY_S)
+        if names := [guard.spec.name for guard in list(_guards.values()) if guard.is_open]:
+            with suppress(BackendUnavailable), redis.translate_errors():
+                await redis.client().zadd(_REPORT_KEY, dict.fromkeys(names, time.time()))
+
+
+async def open_anywhere() -> set[str]:
+    with redis.translate_errors():
+        await redis.client().zremrangebyscore(_REPORT_KEY, 0, time.time() - 5 * _REPORT_EVERY_S)
+        names: list[bytes] = await redis.client().zrange(_REPORT_KEY, 0, -1)  # type: ignore[assignment]
+    return {name.decode() for name in names}

@@ -21,9 +21,8 @@ from prometheus_client.registry import Collector
 
 from approvals.models import Ticket, TicketState
 from audit.lag import lag
-from gateway.models import BUCKETS_MS, NOT_TIMED, Call, CallCount
-from gateway.monitoring import breakers
-from gateway.states import State
+from gateway.execution import circuit_breaker
+from gateway.models import BUCKETS_MS, NOT_TIMED, Call, CallCount, State
 from registry.models import Connector
 from runtime.errors import BackendUnavailable
 from runtime.orm_threads import run_orm
@@ -41,7 +40,7 @@ async def exposition() -> bytes:
     """The metrics in Prometheus text format. It also works if Postgres or Redis is unavailable."""
     up = GaugeMetricFamily("reach_service_up", "Whether it answers.", labels=["service"])
     try:
-        opened = await breakers.open_anywhere()
+        opened = await circuit_breaker.open_anywhere()
     except BackendUnavailable:
         opened = None
     try:

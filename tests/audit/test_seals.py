@@ -19,7 +19,7 @@ from audit import partitions, seals
 from audit.lag import lag
 from audit.models import LOGS, CallRecord, Event, Seal
 from audit.retention import rotate_partitions
-from audit.sealing import Sealer
+from audit.seals import Sealer
 from audit.verification import Verification, against_kept_seals
 from audit.writer import record_event
 from reach_project.server.embedded import programs

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from console.navigation import SIDEBAR, url_of
-from gateway.states import State
+from gateway.models import State
 from scripts import translations
 from tests.harness import RESET
 from tests.harness.console import Visitor

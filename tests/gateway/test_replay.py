@@ -12,7 +12,7 @@ from acl.models import Rule
 from audit.masking import CUT, MASK
 from audit.models import CallRecord
 from gateway import snapshot
-from gateway.calls import trials
+from gateway.invocation import TRIAL
 from gateway.simulation import history, masked_conditions, unused_grants
 from gateway.simulation import replay as simulation
 from gateway.simulation.history import Period
@@ -240,7 +240,7 @@ def test_the_agents_page_shows_the_proposal(world, gateway):
 def test_a_persons_trial_is_not_the_agents_use(world, replay, review):
     world.call(world.read())
     CallRecord.objects.create(
-        **copy_of(world.records()[0]) | {"door": trials.INTERFACE, "tool_name": world.read("tried")}
+        **copy_of(world.records()[0]) | {"door": TRIAL, "tool_name": world.read("tried")}
     )
     assert replay(lambda: world.rule(deny=["*"])) == {("allowed", "denied"): 1}
     assert review()[1][world.name]["allow"] == [f"{world.name}.read"]

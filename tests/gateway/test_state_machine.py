@@ -16,9 +16,9 @@ from hypothesis.stateful import (
 from accounts.actors import PersonActor
 from gateway.calls import transitions
 from gateway.calls.actions import resolve
-from gateway.models import Call
+from gateway.calls.transitions import TRANSITIONS
+from gateway.models import PENDING, Call, State
 from gateway.outcomes import Execution, unknown
-from gateway.states import PENDING, TRANSITIONS, State
 from runtime.errors import ConfigError
 from tests.harness import RESET, Reply
 from tests.harness.world import call_id

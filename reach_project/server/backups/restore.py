@@ -86,14 +86,14 @@ def _migrate_and_hold_calls(info: BackupInfo, actor: Actor) -> str:
     from gateway.calls.restore_detection import hold_all
 
     try:
-        return str(hold_all(actor=actor, subject=info.made.isoformat()))
+        return hold_all(actor=actor, subject=info.made.isoformat())
     finally:
         connection.close()
 
 
 def _swap(staging: Path, folder: Path) -> Path | None:
     """Move the old database out first and the new one in last, so neither meets a wrong key."""
-    from gateway.calls.watermarks import FILE_PREFIX
+    from gateway.calls.restore_watermarks import FILE_PREFIX
 
     Postgres(folder).end_orphans()
     aside = folder / f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S}"
