@@ -6,24 +6,19 @@ the original.
 
 from typing import Any
 
-from runtime.subschemas import UNIONS, Schema, closure, referenced
+from runtime.subschemas import UNIONS, Schema, closure, linked
 
 
 def merged(root: Schema, node: Schema) -> Schema:
     """`node` with its `$ref` and `allOf` merged in. On a conflict, the outermost value wins."""
     result: Schema = {}
-    for part in closure([node], lambda n: [*referenced(root, n), *schemas_in(n.get("allOf", ()))]):
+    for part in closure([node], lambda one: linked(root, one, ["allOf"])):
         _absorb(result, {k: v for k, v in part.items() if k not in ("$ref", "allOf")})
     return result
 
 
 def flattened(root: Schema) -> Schema:
     """`root`, merged, and with the properties of every branch of its unions, as one object."""
-
-    def opened(part: Schema) -> list[Schema]:
-        inner = (schemas_in(part.get(keyword, ())) for keyword in ("allOf", *UNIONS))
-        return [*referenced(root, part), *(schema for schemas in inner for schema in schemas)]
-
     result = merged(root, root)
     required = list(result.get("required", ()))
     for union in UNIONS:
@@ -32,7 +27,7 @@ def flattened(root: Schema) -> Schema:
         required += [name for name in (needs or [[]])[0] if all(name in need for need in needs)]
 
     forms: dict[str, list[Any]] = {}
-    for part in closure([root], opened):
+    for part in closure([root], lambda one: linked(root, one, ["allOf", *UNIONS])):
         for name, form in part.get("properties", {}).items():
             if form not in forms.setdefault(name, []):
                 forms[name].append(form)

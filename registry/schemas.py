@@ -18,8 +18,7 @@ from runtime.subschemas import (
     Path,
     Schema,
     bundled,
-    children,
-    referenced,
+    linked,
     resolve,
     rewrite,
     walk,
@@ -207,7 +206,7 @@ def _check_patterns(path: Path, node: Schema) -> None:
 
 
 def _check_marks(path: Path, node: Schema) -> None:
-    """A misspelt mark would be ignored, and leave its value unscreened or unmasked."""
+    """A misspelt mark would be ignored, and leave its value unchecked or unmasked."""
     for keyword, value in node.items():
         if keyword == ROOT_MARK:
             if node.get(KIND_MARK) != "path" or not is_root(value):
@@ -243,8 +242,8 @@ def _check_loops(root: Schema) -> None:
     graph: TopologicalSorter[int] = TopologicalSorter()
     nodes = {id(node): node for _, node in walk(root)}
     for key, node in nodes.items():
-        same_value = [child for _, child in children(node, (*IN_PLACE, "if", "not"))]
-        graph.add(key, *map(id, (*same_value, *referenced(root, node))))
+        same_value = linked(root, node, (*IN_PLACE, "if", "not"))
+        graph.add(key, *map(id, same_value))
     try:
         graph.prepare()
     except CycleError as error:

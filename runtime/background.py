@@ -43,11 +43,8 @@ async def retry_until_available(step: Callable[[], Awaitable[Result]]) -> Result
 
 def _finished(task: asyncio.Future[Any]) -> None:
     _tasks.discard(task)
-    if (
-        not task.cancelled()
-        and (error := task.exception())
-        and not isinstance(error, BackendUnavailable)
-    ):
+    error = None if task.cancelled() else task.exception()
+    if error and not isinstance(error, BackendUnavailable):
         log.error("Background work failed", exc_info=error)
 
 

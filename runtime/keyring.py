@@ -21,14 +21,6 @@ _SALT = 16
 _NONCE = bytes(12)  # constant, since no key is used twice
 
 
-class WrongKey(ConfigError):
-    def __init__(self) -> None:
-        super().__init__(
-            "REACH_SECRET_KEY is not the key that this database was set up with. Set it to that "
-            "key, or point REACH_HOME at the state folder that holds it."
-        )
-
-
 class Keyring:
     def __init__(self, key: bytes) -> None:
         self._key = key
@@ -73,7 +65,10 @@ def _data_key(installation: Installation) -> bytes:
     try:
         return _master(str(settings.SECRET_KEY)).decrypt(installation.data_key)
     except InvalidTag:
-        raise WrongKey from None
+        raise ConfigError(
+            "REACH_SECRET_KEY is not the key that this database was set up with. Set it to that "
+            "key, or point REACH_HOME at the state folder that holds it."
+        ) from None
 
 
 def _master(secret: str) -> Keyring:

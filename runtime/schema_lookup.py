@@ -7,7 +7,7 @@ from typing import Any
 import jsonschema_rs
 
 from runtime.spelling import fold
-from runtime.subschemas import IN_PLACE, UNIONS, Schema, children, closure, referenced
+from runtime.subschemas import IN_PLACE, UNIONS, Schema, closure, linked, referenced
 
 TYPE_NAMES: dict[type, str] = {
     type(None): "null",
@@ -44,9 +44,7 @@ class Shapes:
         return self._shapes[key]
 
     def in_place(self, node: Schema) -> Iterator[Schema]:
-        yield from referenced(self.schema, node)
-        keywords = ["allOf"] if self.certain else IN_PLACE
-        yield from (child for _, child in children(node, keywords))
+        yield from linked(self.schema, node, ["allOf"] if self.certain else IN_PLACE)
         for union in UNIONS if self.certain else ():
             branches = [
                 branch for branch in node.get(union, ()) if self.types(branch) & _CONTAINERS
@@ -95,11 +93,7 @@ class Shape:
     @cached_property
     def beneath(self) -> list[Schema]:
         """Every subschema for this place or for any place inside it."""
-        root = self._shapes.schema
-        return closure(
-            self.nodes,
-            lambda node: [*referenced(root, node), *(child for _, child in children(node))],
-        )
+        return closure(self.nodes, lambda node: linked(self._shapes.schema, node))
 
     @cached_property
     def required(self) -> frozenset[str]:

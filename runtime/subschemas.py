@@ -97,6 +97,11 @@ def referenced(root: Schema, node: Schema) -> list[Schema]:
     return [resolve(root, node["$ref"])] if "$ref" in node else []
 
 
+def linked(root: Schema, node: Schema, keywords: Iterable[str] | None = None) -> list[Schema]:
+    """The target of the node's `$ref`, and then the schemas directly inside the node."""
+    return [*referenced(root, node), *(child for _, child in children(node, keywords))]
+
+
 def closure(start: Iterable[Schema], step: Callable[[Schema], Iterable[Schema]]) -> list[Schema]:
     """Every schema that repeating `step` reaches, once each, nearest first."""
     seen = {id(node): node for node in start}

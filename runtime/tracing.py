@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -46,18 +46,11 @@ def span(name: str, kind: str, traceparent: str | None = None) -> Iterator["Span
     """Start a span. It records only an exception's type, because the text may hold a secret."""
     from opentelemetry import propagate, trace
 
-    started: AbstractContextManager[Span] = (
-        _provider()
-        .get_tracer("agent-reach")
-        .start_as_current_span(
-            name,
-            propagate.extract({"traceparent": traceparent}) if traceparent else None,
-            trace.SpanKind[kind],
-            record_exception=False,
-            set_status_on_exception=False,
-        )
-    )
-    with started as current:
+    tracer = _provider().get_tracer("agent-reach")
+    parent = propagate.extract({"traceparent": traceparent}) if traceparent else None
+    with tracer.start_as_current_span(
+        name, parent, trace.SpanKind[kind], record_exception=False, set_status_on_exception=False
+    ) as current:
         try:
             yield current
         except Exception as error:
