@@ -11,7 +11,7 @@ from gateway.models import Call
 from gateway.simulation.replay import load_draft
 from gateway.snapshot import Snapshot
 from manifests.adoption import Adoptions, find_adoptions
-from manifests.error_report import ErrorReport, Location
+from manifests.error_report import Location
 from manifests.layout import Manifests
 from manifests.plan import Plan, Step, removal_step, save_step
 from manifests.source import ManifestFile
@@ -28,10 +28,10 @@ class ManifestRun:
 
     def __init__(self, paths: list[Path], actor: Actor) -> None:
         self._actor = actor
-        self._manifests, self._report = Manifests(), ErrorReport()
+        self._manifests = Manifests()
         for source in map(ManifestFile, dict.fromkeys(paths)):
-            with self._report.catching(Location(source)):
-                self._manifests.read(source, self._report)
+            with self._manifests.report.catching(Location(source)):
+                self._manifests.read(source)
 
     def apply(self, keep: Callable[[Plan], bool]) -> Plan:
         """Make the changes, then roll them back unless `keep` accepts their plan."""
@@ -47,8 +47,7 @@ class ManifestRun:
         return load_draft(lambda: self.apply(keep=lambda plan: True))
 
     def _change(self) -> Plan:
-        wanted = validate(self._manifests, self._report)
-        self._report.raise_if_any()
+        wanted = validate(self._manifests)
         plan, adopted = Plan(), find_adoptions(wanted, self._manifests.names)
         for model, kind in wanted.items():
             plan.steps += self._save(model, kind, adopted)

@@ -46,54 +46,52 @@ class Listing:
 
 @dataclass
 class Manifests:
-    """The contents of all the files of one run."""
+    """The contents of all the files of one run, and the errors found in them."""
 
     names: set[str] = field(default_factory=set)
     listings: list[Listing] = field(default_factory=list)
     # Where each default policy is first stated.
     policies: dict[str, Location] = field(default_factory=dict)
+    report: ErrorReport = field(default_factory=ErrorReport)
 
-    def read(self, source: ManifestFile, report: ErrorReport) -> None:
+    def read(self, source: ManifestFile) -> None:
         top = Location(source)
         document = source.load()
         if document is None:
             raise ConfigError(
                 "This manifest is empty. List connectors, capabilities, agents or acl."
             )
-        document = _mapping(document, ("name", *LISTS, "acl"), top, report)
+        document = self._mapping(document, ("name", *LISTS, "acl"), top)
         name = ""
         if "name" in document:
-            with report.catching(top):
+            with self.report.catching(top):
                 name = Entry.parse({"name": document["name"]}).name
                 self.names.add(name)
         if "tools" in document and "capabilities" in document:
-            report.add(
+            self.report.add(
                 top, ConfigError("'tools' is 'capabilities' again. Keep one list.", ("tools",))
             )
         for key, model in LISTS.items():
-            self._list(model, document.get(key), name, top.at(key), report)
-        acl = _mapping(document.get("acl"), ("default_policy", "rules"), top.at("acl"), report)
-        self._list(Rule, acl.get("rules"), name, top.at("acl", "rules"), report)
+            self._list(model, document.get(key), name, top.at(key))
+        acl = self._mapping(document.get("acl"), ("default_policy", "rules"), top.at("acl"))
+        self._list(Rule, acl.get("rules"), name, top.at("acl", "rules"))
         if "default_policy" in acl:
-            with report.catching(where := top.at("acl", "default_policy")):
+            with self.report.catching(where := top.at("acl", "default_policy")):
                 self._default_policy(str(acl["default_policy"]), name, where)
 
     def _list(
-        self,
-        model: type[ConfigObject],
-        entries: Any,
-        manifest: str,
-        where: Location,
-        report: ErrorReport,
+        self, model: type[ConfigObject], entries: Any, manifest: str, where: Location
     ) -> None:
         if not isinstance(entries, list | None):
-            report.add(where, ConfigError("Give a list here: start each entry with '- name: …'."))
+            self.report.add(
+                where, ConfigError("Give a list here: start each entry with '- name: …'.")
+            )
             return
         for index, entry in enumerate(entries or ()):
             if isinstance(entry, dict):
                 self.listings.append(Listing(model, entry, manifest, where.at(index)))
             else:
-                report.add(where.at(index), ConfigError("An entry is a mapping: '- name: …'."))
+                self.report.add(where.at(index), ConfigError("An entry is a mapping: '- name: …'."))
 
     def _default_policy(self, policy: str, manifest: str, where: Location) -> None:
         if policy not in POLICIES:
@@ -105,17 +103,14 @@ class Manifests:
             self.listings.append(Listing(Rule, ALLOW_ALL, manifest, where))
         self.policies.setdefault(policy, where)
 
-
-def _mapping(
-    value: Any, known: tuple[str, ...], where: Location, report: ErrorReport
-) -> dict[str, Any]:
-    if not isinstance(value, dict | None):
-        report.add(where, ConfigError(f"Give a mapping of: {', '.join(known)}."))
-        return {}
-    for key in value or ():
-        if key not in known:
-            report.add(where, unknown_key((key,), known))
-    return value or {}
+    def _mapping(self, value: Any, known: tuple[str, ...], where: Location) -> dict[str, Any]:
+        if not isinstance(value, dict | None):
+            self.report.add(where, ConfigError(f"Give a mapping of: {', '.join(known)}."))
+            return {}
+        for key in value or ():
+            if key not in known:
+                self.report.add(where, unknown_key((key,), known))
+        return value or {}
 
 
 def export() -> bytes:

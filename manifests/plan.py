@@ -7,7 +7,7 @@ from typing import Any
 from acl.models import Agent
 from gateway.remote_agents.models import Route
 from manifests.adoption import Adoption
-from registry.actions import Change, differ
+from registry.actions import Change, changed_keys
 from registry.models import ConfigObject
 
 SIGNS = {"create": "+", "update": "~", "remove": "-", "keep": "="}
@@ -59,8 +59,7 @@ def save_step(
     target, owner = change.target, change.previous_owner
     notes, overwritten = [], []
     if change.verb == "update":
-        before, after = change.before or {}, target.entry()
-        keys = [key for key in before | after if differ(before.get(key), after.get(key))]
+        keys = changed_keys(change.before or {}, target.entry())
         notes.append(f"changes {', '.join(keys)}")
         if owner not in ("", manifest) and adoption is not Adoption.FREE:
             overwritten.append(f"overwrites what the manifest '{owner}' owns")

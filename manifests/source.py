@@ -27,7 +27,7 @@ class ManifestFile:
         return "stdin" if self.path == STDIN else str(self.path)
 
     def load(self) -> Any:
-        self.text = _read_text(self.path)
+        self.text = _decode(read_file(self.path, called="This"))
         if not self._is_json():
             return yamltext.loads(self.text)
         try:
@@ -64,14 +64,17 @@ class ManifestFile:
         return re.sub(r"\\u(?=[dD][89a-fA-F])", "u", self.text.replace("\t", " "))
 
 
-def _read_text(path: Path) -> str:
-    limit = settings.REACH_MAX_MANIFEST_BYTES
+def read_file(path: Path, called: str) -> bytes:
+    """Read at most one byte over the size limit, so that the caller can refuse a larger file."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
-            raw = file.read(limit + 1)
+            return file.read(settings.REACH_MAX_MANIFEST_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"This cannot be read: {error.strerror}.") from None
-    if len(raw) > limit:
+        raise ConfigError(f"{called} cannot be read: {error.strerror}.") from None
+
+
+def _decode(raw: bytes) -> str:
+    if len(raw) > settings.REACH_MAX_MANIFEST_BYTES:
         raise ConfigError(f"This {yamltext.too_large()}")
     try:
         return raw.decode("utf-8-sig")

@@ -30,7 +30,9 @@ class DesiredState:
     dropped: list[ConfigObject]
 
 
-def validate(manifests: Manifests, report: ErrorReport) -> dict[type[ConfigObject], DesiredState]:
+def validate(manifests: Manifests) -> dict[type[ConfigObject], DesiredState]:
+    """Raises `ConfigErrors`, with every error that reading and validating found."""
+    report = manifests.report
     listings, types = _expand(manifests, report)
     wanted = {model: DesiredState({}, {}, []) for model in KINDS}
     quick = len(listings) < PROGRESS_BAR_FROM
@@ -47,6 +49,7 @@ def validate(manifests: Manifests, report: ErrorReport) -> dict[type[ConfigObjec
         report.add(rule.where, ConfigError("This rule undoes 'default_policy: deny'. Keep one."))
     _check_confirms(wanted[Capability], report)
     _check_routes(wanted[Route], wanted[Agent], report)
+    report.raise_if_any()
     return wanted
 
 

@@ -316,6 +316,10 @@ def _record_changes(events: Sequence[Row]) -> None:
         record_events(events)
 
 
+def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**before, **after} if differ(before.get(key), after.get(key))]
+
+
 def differ(one: Any, other: Any) -> bool:
     # They are compared as JSON, because in Python 1 equals True.
     return jsontext.sorted_dumps(one) != jsontext.sorted_dumps(other)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from asgiref.sync import async_to_sync
-from django.conf import settings
 from django.db import transaction
 from django.utils.translation import gettext as _
 
@@ -17,6 +16,7 @@ from gateway.calls.waiting import reporting_stopped_calls
 from gateway.models import Call
 from manifests.importing.offers import mark_reviewed
 from manifests.importing.proposals import Entry, Item, Proposal, checked_prefix, propose
+from manifests.source import read_file
 from registry import host_access
 from registry.actions import config_transaction, differ, save_entries, save_entry, usable_connectors
 from registry.catalogue import CompiledConnector
@@ -164,11 +164,7 @@ def _load_description(
         team_limits.check_source(actor, stored, request.source)
     if sources.is_url(request.source) or not actor.has_host_access:
         return bytes(run(sources.download(request.source, _compile(stored) if stored else None)))
-    try:
-        with Path(request.source).open("rb") as file:
-            return file.read(settings.REACH_MAX_MANIFEST_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"{request.source} cannot be read: {error.strerror}.") from None
+    return read_file(Path(request.source), called=request.source)
 
 
 def _connector_entry(

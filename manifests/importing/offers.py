@@ -1,6 +1,5 @@
 """Recording what a watched upstream offers, and finding the changes that await review."""
 
-from collections import defaultdict
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -8,8 +7,9 @@ from django.db.models import QuerySet
 from audit.writer import record_event
 from connectors.base import Discovery
 from manifests.importing.proposals import Proposal, propose
+from registry.actions import changed_keys
 from registry.importers.models import Offer
-from registry.models import Capability, Connector
+from registry.models import Connector
 from runtime.actors import GATEWAY
 
 
@@ -22,9 +22,7 @@ def record_offer(name: str, found: Discovery) -> None:
         first = {"digests": digests, "reviewed": list(digests)}
         offer, _ = Offer.objects.select_for_update().get_or_create(first, connector=connector)
         if offer.digests != digests:
-            changed = [
-                op for op in offer.digests | digests if offer.digests.get(op) != digests.get(op)
-            ]
+            changed = changed_keys(offer.digests, digests)
             record_event(GATEWAY, "connector.offer", name, operations=changed[:100])
             offer.digests = digests
             offer.save(update_fields=["digests"])
@@ -38,11 +36,8 @@ def mark_reviewed(connector: Connector, proposal: Proposal) -> None:
 def pending_changes(connectors: QuerySet[Connector]) -> dict[Connector, list[str]]:
     """The operations whose changes await review, for each of these connectors that has any."""
     offers = Offer.objects.filter(connector__in=connectors.values("pk")).select_related("connector")
-    imported = defaultdict[int, list[Capability]](list)
-    for capability in Capability.objects.filter(connector__in=[o.connector for o in offers]):
-        if "imported" in capability.settings:
-            imported[capability.connector_id].append(capability)
-    found = {o.connector: _pending_operations(o, imported[o.connector_id]) for o in offers}
+    offers = offers.prefetch_related("connector__capabilities")
+    found = {offer.connector: _pending_operations(offer) for offer in offers}
     return {connector: operations for connector, operations in found.items() if operations}
 
 
@@ -51,10 +46,11 @@ def _offered_digests(proposal: Proposal) -> dict[str, dict[str, str]]:
     return {item.operation: item.after["imported"]["digests"] for item in offered}
 
 
-def _pending_operations(offer: Offer, capabilities: list[Capability]) -> list[str]:
+def _pending_operations(offer: Offer) -> list[str]:
     new, changed = offer.digests.keys() - set(offer.reviewed), set()
-    for capability in capabilities:
-        imported = capability.settings["imported"]
+    for capability in offer.connector.capabilities.all():
+        if (imported := capability.settings.get("imported")) is None:
+            continue
         new.discard(imported["operation"])
         if capability.enabled and offer.digests.get(imported["operation"]) != imported["digests"]:
             changed.add(imported["operation"])

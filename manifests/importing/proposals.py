@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 from connectors.base import Discovery, Effect
 from manifests.importing.renaming import (
-    Identity,
     check_rules,
+    identity,
     match_moved,
     renamed_arguments,
     with_renames,
 )
-from registry.actions import differ
+from registry.actions import changed_keys, differ
 from registry.names import matcher, normalise
 from registry.schemas import modernised
 from registry.specs import CapabilitySpec, capability_spec
@@ -48,9 +48,7 @@ class Item:
 
     @property
     def changed_keys(self) -> list[str]:
-        before = self.before or {}
-        keys = (key for key in before | self.after if key != "imported")
-        return [key for key in keys if differ(before.get(key), self.after.get(key))]
+        return [key for key in changed_keys(self.before or {}, self.after) if key != "imported"]
 
     def matches(self, patterns: Iterable[str]) -> bool:
         """Whether any pattern fits its id, or its name with or without the connector's."""
@@ -136,22 +134,16 @@ def propose(
 
 
 def _find_moved(known: Mapping[str, Entry], found: Discovery, prefix: str) -> dict[str, str]:
-    gone = {
-        operation: Identity(
-            operation,
-            # Where no name is recorded, the capability's own is most likely still the upstream's.
-            entry["imported"].get("name") or entry["name"].removeprefix(f"{prefix}."),
-            entry["imported"]["digests"].get("description"),
-        )
-        for operation, entry in known.items()
-        if operation not in found.capabilities and operation not in found.skipped
-    }
-    new = {
-        operation: Identity(operation, _legal_name(offered["name"]), text and _digest(text))
-        for operation, offered in found.capabilities.items()
-        if operation not in known
-        for text in [offered.get("description") or None]
-    }
+    gone, new = {}, {}
+    for operation in known.keys() - found.capabilities.keys() - found.skipped.keys():
+        entry = known[operation]
+        # Where no name is recorded, the capability's own is most likely still the upstream's.
+        name = entry["imported"].get("name") or entry["name"].removeprefix(f"{prefix}.")
+        gone[operation] = identity(operation, name, entry["imported"]["digests"].get("description"))
+    for operation in found.capabilities.keys() - known.keys():
+        offered = found.capabilities[operation]
+        digest = _digest(offered["description"]) if offered.get("description") else None
+        new[operation] = identity(operation, _legal_name(offered["name"]), digest)
     return match_moved(gone, new)
 
 

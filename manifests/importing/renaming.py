@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from acl.models import conditions_on
@@ -12,6 +11,9 @@ from registry.arguments import declared_names
 from registry.specs import CapabilitySpec
 from runtime.errors import ConfigError
 from runtime.spelling import fold
+
+# The values by which an operation is recognised, the most reliable first. None matches nothing.
+Identity = tuple[Hashable | None, ...]
 
 _ARGUMENT = re.compile(r"(?<=\bargs\.)\w+")
 
@@ -117,29 +119,19 @@ def _place(spec: CapabilitySpec, argument: str) -> Hashable:
     return "query" if spec.body_kind == "none" or spec.body_from else "body", fold(argument)
 
 
-@dataclass(frozen=True)
-class Identity:
-    """The properties by which an operation is recognised."""
-
-    # For OpenAPI, the id is the method and the path.
-    operation: str
-    # The upstream's name for it; for OpenAPI, this comes from the operationId.
-    name: str
-    description_digest: str | None
-
-    def match_keys(self) -> tuple[Hashable | None, ...]:
-        """The values to match on, with the most reliable first. None matches nothing."""
-        method, _, path = self.operation.rpartition(" ")
-        method, path = method.replace("PATCH", "PUT"), PLACEHOLDER.sub("{}", path)
-        text = self.description_digest
-        return self.name, (method, path), text and (text, method), text and (text, path)
+def identity(operation: str, name: str, description_digest: str | None) -> Identity:
+    """For OpenAPI, `operation` is the method and the path, and `name` is from the operationId."""
+    method, _, path = operation.rpartition(" ")
+    method, path = method.replace("PATCH", "PUT"), PLACEHOLDER.sub("{}", path)
+    text = description_digest
+    return name, (method, path), text and (text, method), text and (text, path)
 
 
 def match_moved(gone: Mapping[str, Identity], new: Mapping[str, Identity]) -> dict[str, str]:
     """Map the id of each new operation to the id of the removed operation that it replaces."""
-    match_keys = [{id_: one.match_keys() for id_, one in side.items()} for side in (gone, new)]
+    match_keys = dict(gone), dict(new)
     pairs = {}
-    for rank in range(len(next(iter(match_keys[0].values()), ()))):
+    for rank in range(len(next(iter(gone.values()), ()))):
         groups = defaultdict[Hashable, tuple[list[str], list[str]]](lambda: ([], []))
         for side, unpaired in enumerate(match_keys):
             for operation, own in unpaired.items():
