@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from registry import names, tool_formats
-from registry.catalogue import shown_schema
+from registry import tool_formats
 from registry.specs import CapabilitySpec
 from runtime.schema_lookup import ANY_TYPE, Shapes
 
@@ -22,15 +21,7 @@ class Parameter:
 
 
 def definition(spec: CapabilitySpec, vendor: str) -> dict[str, Any]:
-    return tool_formats.tool_definition(
-        vendor,
-        name=names.tool_name(spec.name),
-        description=spec.description,
-        schema=shown_schema(spec),
-        effect=spec.actual_effect,
-        version=1,
-        output_schema=spec.output_schema,
-    )
+    return tool_formats.tool_definition(vendor, spec, version=1)
 
 
 def parameters(spec: CapabilitySpec) -> list[Parameter]:

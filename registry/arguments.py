@@ -69,11 +69,9 @@ class ArgumentRules:
         """The final arguments, and the names that were dropped. Raises InvalidArguments."""
         dropped: list[str] = []
         problems: list[Problem] = []
-        named = (
-            given
-            if given.keys() <= self._declared
-            else self._resolve_names(given, dropped, problems)
-        )
+        named = given
+        if not given.keys() <= self._declared:
+            named = self._resolve_names(given, dropped, problems)
 
         final = self._with_defaults(named)
         if final is None:
@@ -174,9 +172,8 @@ class ArgumentRules:
         if not self._validator.is_valid(filled):
             return None
         for name in self._defaults:
-            if name not in filled and self._validator.is_valid(
-                more := self._filled(filled, [name])
-            ):
+            more = self._filled(filled, [name])
+            if name not in filled and self._validator.is_valid(more):
                 filled = more
         return filled
 

@@ -79,16 +79,6 @@ def _credentials_in_headers(connector: Connector) -> list[str]:
     return [headers[name] for _, name in find_credentials({"headers": headers})]
 
 
-def shown_schema(spec: CapabilitySpec) -> dict[str, Any]:
-    """The arguments as agents see them."""
-    schema = schemas.without(spec.input_schema, spec.fixed)
-    required = schema.get("required", [])
-    needed = dict.fromkeys(spec.needed_arguments())
-    if implied := [name for name in needed if name not in (*required, *spec.fixed)]:
-        return schema | {"required": [*required, *implied]}
-    return schema
-
-
 class Tool:
     """A capability. Its parts are compiled on first use, so a large catalogue loads quickly."""
 
@@ -103,15 +93,7 @@ class Tool:
     def definition(self, vendor: str) -> msgspec.Raw:
         """The tool as a model sees it, as JSON."""
         if vendor not in self._definitions:
-            definition = tool_formats.tool_definition(
-                vendor,
-                name=names.tool_name(self.name),
-                description=self.spec.description,
-                schema=self.schema,
-                effect=self.effect,
-                version=self.version,
-                output_schema=self.spec.output_schema,
-            )
+            definition = tool_formats.tool_definition(vendor, self.spec, self.version)
             self._definitions[vendor] = msgspec.Raw(jsontext.dumps(definition))
         return self._definitions[vendor]
 
@@ -128,7 +110,7 @@ class Tool:
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        return shown_schema(self.spec)
+        return tool_formats.shown_schema(self.spec)
 
     @cached_property
     def bound(self) -> dict[str, str]:
@@ -159,13 +141,12 @@ class Tool:
         """A digest of the settings that a call is accepted under. A change ends waiting calls."""
         kind = connector_class(self.connector.spec.type)
         keys = {"connector", "input_schema", "fixed", "sensitive", "approval", "effect"}
+        keys.update(kind.operation_type.model_fields)
+        connector_keys = set(kind.config_type.model_fields)
         # Defaults are left out, so that a release that adds a key ends no waiting call.
         terms = [
-            spec.model_dump(include={*included}, exclude_defaults=True)
-            for spec, included in [
-                (self.spec, (*keys, *kind.operation_type.model_fields)),
-                (self.connector.spec, tuple(kind.config_type.model_fields)),
-            ]
+            self.spec.model_dump(include=keys, exclude_defaults=True),
+            self.connector.spec.model_dump(include=connector_keys, exclude_defaults=True),
         ]
         return sha256(jsontext.sorted_dumps(terms)).hexdigest()
 
@@ -178,15 +159,14 @@ class Catalogue:
 
     def reloaded(self) -> "Catalogue":
         """The catalogue as the database has it now. Unchanged parts are reused."""
-        secrets = {secret.name: secret for secret in Secret.objects.all()}
+        secrets = Secret.objects.in_bulk(field_name="name")
         connectors = {}
         for connector in Connector.objects.prefetch_related("secrets"):
             compiled = self.connectors.get(connector.pk)
-            current = compiled and compiled.revision == _revision(connector)
             try:
-                connectors[connector.pk] = (
-                    compiled if compiled and current else CompiledConnector(connector, secrets)
-                )
+                if compiled is None or compiled.revision != _revision(connector):
+                    compiled = CompiledConnector(connector, secrets)
+                connectors[connector.pk] = compiled
             except DatabaseError:
                 raise
             except Exception as error:  # One broken plug-in must not stop the other connectors.
@@ -200,9 +180,8 @@ class Catalogue:
             tool = known.get(key)
             source = tool.source if tool else changed[key[0]]
             if compiled := connectors.get(source.connector_id):
-                tools[source.name] = (
-                    tool if tool and tool.connector is compiled else Tool(source, compiled)
-                )
+                unchanged = tool if tool and tool.connector is compiled else None
+                tools[source.name] = unchanged or Tool(source, compiled)
         return Catalogue(connectors, tools, {names.tool_name(name): tools[name] for name in tools})
 
 

@@ -26,9 +26,8 @@ def check(stored: ConfigObject | None, model: type[ConfigObject], spec: Any) -> 
 
 def _check_connector(before: Any, spec: ConnectorSpec) -> None:
     keys = (*connector_class(spec.type).config_type.model_fields, "type")
-    if (_uses_host(spec) or (before and _uses_host(before))) and (
-        key := _first_changed(keys, before, spec)
-    ):
+    uses_host = _uses_host(spec) or (before and _uses_host(before))
+    if uses_host and (key := _first_changed(keys, before, spec)):
         raise Forbidden(
             "A connector that reads from the gateway's host or runs code there is set up and "
             "aimed only by a manifest. In place of key_env, use a stored secret here.",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import partial
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote
@@ -57,17 +57,13 @@ def _check_path(text: str) -> str | None:
     return "must be a relative path" if _ROOTED.match(decoded(text)) else None
 
 
-@cache
-def _check_path_in(root: str) -> Check:
-    def check(text: str) -> str | None:
-        if error := _check_no_parent(text):
-            return error
-        with suppress(ValueError):
-            if within(text, root):
-                return None
-        return f"must be an absolute path in {root}"
-
-    return check
+def _check_path_in(root: str, text: str) -> str | None:
+    if error := _check_no_parent(text):
+        return error
+    with suppress(ValueError):
+        if within(text, root):
+            return None
+    return f"must be an absolute path in {root}"
 
 
 def is_root(value: Any) -> bool:
@@ -102,7 +98,7 @@ _FORMATS: dict[str, Check] = dict.fromkeys(("uri", "url", "iri"), _check_uri)
 
 def _check_for(node: Schema) -> Check | None:
     if node.get(KIND_MARK) == "path" and ROOT_MARK in node:
-        return _check_path_in(node[ROOT_MARK])
+        return partial(_check_path_in, node[ROOT_MARK])
     return KINDS.get(node.get(KIND_MARK, "")) or _FORMATS.get(node.get("format", ""))
 
 

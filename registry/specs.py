@@ -127,18 +127,11 @@ class CapabilitySpec(Entry, Operation):
     def approval_policy(self) -> Approval | None:
         return self.approval or (Approval() if self.sensitive else None)
 
-    @field_validator("input_schema")
+    @field_validator("input_schema", "output_schema")
     @classmethod
-    def _describes_arguments(cls, schema: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        if info.context != STORED:
-            check_schema(schema)
-        return schema
-
-    @field_validator("output_schema")
-    @classmethod
-    def _describes_a_result(cls, schema: Any, info: ValidationInfo) -> Any:
+    def _schema_is_usable(cls, schema: Any, info: ValidationInfo) -> Any:
         if schema is not None and info.context != STORED:
-            check_schema(schema, arguments=False)
+            check_schema(schema, arguments=info.field_name == "input_schema")
         return schema
 
     @field_validator("fixed")

@@ -5,7 +5,9 @@ from typing import Any
 
 from registry.flattening import flattened
 from registry.gemini import gemini_parameters
-from registry.schemas import modernised, standard
+from registry.names import tool_name
+from registry.schemas import modernised, standard, without
+from registry.specs import CapabilitySpec
 from runtime.schema_lookup import Shapes
 from runtime.spelling import fold
 from runtime.subschemas import Schema, bundled, rewrite, unmarked
@@ -16,23 +18,25 @@ _REFUSED_AT_ROOT = ("enum", "const", "not", "if", "then", "else")
 _ILLEGAL_IN_NAME = {"anthropic": re.compile(r"[^\w.-]"), "gemini": re.compile(r"\W|^(?=\d)")}
 
 
-def tool_definition(
-    format: str,  # noqa: A002
-    *,
-    name: str,
-    description: str,
-    schema: Schema,
-    effect: str,
-    version: int,
-    output_schema: Schema | None,
-) -> dict[str, Any]:
-    tool: dict[str, Any] = {"name": name, "description": description}
-    if format == "default":
+def shown_schema(spec: CapabilitySpec) -> dict[str, Any]:
+    """The arguments as agents see them."""
+    schema = without(spec.input_schema, spec.fixed)
+    required = schema.get("required", [])
+    needed = dict.fromkeys(spec.needed_arguments())
+    if implied := [name for name in needed if name not in (*required, *spec.fixed)]:
+        return schema | {"required": [*required, *implied]}
+    return schema
+
+
+def tool_definition(vendor: str, spec: CapabilitySpec, version: int) -> dict[str, Any]:
+    schema, output_schema, effect = shown_schema(spec), spec.output_schema, spec.actual_effect
+    tool: dict[str, Any] = {"name": tool_name(spec.name), "description": spec.description}
+    if vendor == "default":
         return {**tool, "parameters": {"type": "object", **unmarked(schema)}, "version": version}
     parameters = _plain_object(schema)
-    if format in _ILLEGAL_IN_NAME:
-        parameters = _with_legal_names(parameters, _ILLEGAL_IN_NAME[format])
-    match format:
+    if vendor in _ILLEGAL_IN_NAME:
+        parameters = _with_legal_names(parameters, _ILLEGAL_IN_NAME[vendor])
+    match vendor:
         case "openai":
             return {"type": "function", "function": {**tool, "parameters": parameters}}
         case "anthropic":
@@ -56,7 +60,7 @@ def tool_definition(
                 "idempotentHint": effect != "write",
             }
             return tool
-    raise ValueError(f"Unknown format {format!r}; use one of {', '.join(FORMATS)}.")
+    raise ValueError(f"Unknown format {vendor!r}; use one of {', '.join(FORMATS)}.")
 
 
 def _plain_object(schema: Schema) -> Schema:

@@ -1,7 +1,8 @@
 """Contacting an upstream, or reading its OpenAPI description, to discover its operations."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import aiohttp
@@ -69,17 +70,13 @@ def unsaved_sender(entry: dict[str, Any]) -> Sender:
 
 
 async def probe(sender: Sender) -> None:
-    await _run_with_timeout(sender.probe, Redactor(sender.secrets))
-
-
-async def discover(sender: Sender) -> Discovery:
-    redact = Redactor(sender.secrets)
-    return redact_discovery(await _run_with_timeout(sender.discover, redact), redact)
+    await _run_with_timeout(sender.probe(), Redactor(sender.secrets))
 
 
 async def discover_and_close(sender: Sender) -> Discovery:
+    redact = Redactor(sender.secrets)
     try:
-        return await discover(sender)
+        return redact_discovery(await _run_with_timeout(sender.discover(), redact), redact)
     finally:
         await sender.close()
 
@@ -96,7 +93,7 @@ async def download(source: str, connector: CompiledConnector | None) -> bytes:
         access = sender.access
     else:
         access = Access(HttpConfig(base_url=str(url.origin())), _from_environment)
-    return await _run_with_timeout(lambda: _fetch(url, access), Redactor(access.secrets))
+    return await _run_with_timeout(_fetch(url, access), Redactor(access.secrets))
 
 
 def read_openapi(
@@ -107,12 +104,10 @@ def read_openapi(
 
     if not base_url and (base_url := known.get("base_url")):
         # If the description names the same base URL, skip the operations on other servers.
-        try:
+        with suppress(ConfigError):
             found = openapi.discover(document, source=source, base_url=None)
             if found.connector["base_url"] == base_url:
                 return found
-        except ConfigError:
-            pass
     found = openapi.discover(document, source=source, base_url=base_url)
     if "secret" in found.connector.get("auth", {}):
         found.connector["auth"]["secret"] = f"{known['name']}_credential"
@@ -141,10 +136,10 @@ async def _fetch(url: URL, access: Access) -> bytes:
     raise NotSent("it redirected too many times")
 
 
-async def _run_with_timeout(step: Callable[[], Awaitable[Result]], redact: Redactor) -> Result:
+async def _run_with_timeout(step: Awaitable[Result], redact: Redactor) -> Result:
     try:
         async with asyncio.timeout(TIMEOUT_S):
-            return await step()
+            return await step
     except TimeoutError:
         cause = f"it did not answer within {TIMEOUT_S} s"
     except SendError as error:

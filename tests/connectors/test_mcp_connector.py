@@ -84,7 +84,7 @@ def send(sender, tool, arguments=None, emit=None):
 def imported(world, **keys):
     entry = connect(world, **keys).entry()
     proposal = flow.compare_with_catalogue(
-        entry, directly(sources.discover, **keys), sensitive=False
+        entry, directly(sources.discover_and_close, **keys), sensitive=False
     )
     for item in proposal.items:
         world.declare(Capability, **item.after)

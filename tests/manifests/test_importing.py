@@ -301,7 +301,8 @@ def described(*operations):
         parameters = [{"name": name, "in": "query"} for name in query]
         node = {"operationId": identifier, "parameters": parameters} | OK
         paths.setdefault(path, {})[method.lower()] = node
-    return openapi.discover(DESCRIPTION | {"paths": paths}, source="-", base_url=SHOP["base_url"])
+    document = json.dumps(DESCRIPTION | {"paths": paths}).encode()
+    return openapi.discover(document, source="-", base_url=SHOP["base_url"])
 
 
 def reimported(before, after, *, released=False, **edits):

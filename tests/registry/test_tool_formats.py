@@ -5,6 +5,7 @@ import pytest
 
 from registry.arguments import ArgumentRules
 from registry.schemas import check_schema, compile_schema
+from registry.specs import CapabilitySpec
 from registry.tool_formats import FORMATS, tool_definition
 
 STRING = {"type": "string"}
@@ -13,9 +14,14 @@ NAMED = {"name": "stock__get", "description": "Stock on hand."}
 
 
 def define(vendor, schema=STOCK, effect="read", output_schema=None):
-    return tool_definition(
-        vendor, **NAMED, schema=schema, effect=effect, version=3, output_schema=output_schema
+    spec = CapabilitySpec.model_construct(
+        name="stock.get",
+        description=NAMED["description"],
+        input_schema=schema,
+        effect=effect,
+        output_schema=output_schema,
     )
+    return tool_definition(vendor, spec, version=3)
 
 
 def parameters(vendor, schema):

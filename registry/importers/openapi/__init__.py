@@ -5,7 +5,7 @@ from connectors.http.specs import HttpConfig
 from registry.importers.openapi import naming, security
 from registry.importers.openapi.description import Description, Node, Unsupported, shorten, text
 from registry.importers.openapi.operations import Operation, read_all
-from registry.importers.openapi.requests import request_keys
+from registry.importers.openapi.requests import RequestMapper
 from registry.importers.openapi.schemas import Schemas
 from registry.specs import capability_spec
 from runtime.errors import ConfigError
@@ -13,7 +13,7 @@ from runtime.errors import ConfigError
 _MAX_DESCRIPTION = 1000
 
 
-def discover(document: bytes | Node, *, source: str, base_url: str | None) -> Discovery:
+def discover(document: bytes, *, source: str, base_url: str | None) -> Discovery:
     """`source` is the file's name or URL. Raises `ConfigError` if the whole file is unusable."""
     description = Description(document, source)
     servers = [url for url in description.servers() if url.startswith(("http://", "https://"))]
@@ -41,7 +41,7 @@ def discover(document: bytes | Node, *, source: str, base_url: str | None) -> Di
                     f"it is served from {operation.servers[0]}; "
                     "import it as another connector, with that base URL"
                 )
-            entry = _capability(operation, request_keys(operation, schemas, access))
+            entry = _capability(operation, RequestMapper(operation, schemas, access).keys())
             # Validate now, or one invalid operation would make the whole manifest fail.
             capability_spec("http").parse(entry | {"name": "imported", "connector": "imported"})
             found.capabilities[operation.key] = {"name": names[operation.key]} | entry

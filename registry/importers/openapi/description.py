@@ -18,8 +18,8 @@ class Unsupported(Exception):
 
 
 class Description:
-    def __init__(self, document: bytes | Node, source: str) -> None:
-        root = _parse(document, source) if isinstance(document, bytes) else document
+    def __init__(self, document: bytes, source: str) -> None:
+        root = _parse(document, source)
         version = str(mapping(root).get("openapi") or mapping(root).get("swagger"))
         if not re.match(r"3\.\d|2(\.0)?$", version):
             raise ConfigError(

@@ -18,11 +18,7 @@ _USUAL_TYPES = {"json": "application/json", "form": FORM, "xml": "application/xm
 _KEEPS_WHOLE = ("anyOf", "enum", "minProperties", "maxProperties")
 
 
-def request_keys(operation: Operation, schemas: Schemas, security: Security) -> Node:
-    return _Request(operation, schemas, security).keys()
-
-
-class _Request:
+class RequestMapper:
     def __init__(self, operation: Operation, schemas: Schemas, security: Security) -> None:
         self._operation, self._schemas, self._security = operation, schemas, security
         self._properties: Node = {}
