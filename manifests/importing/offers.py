@@ -1,6 +1,5 @@
 """Recording what a watched upstream offers, and finding the changes that await review."""
 
-
 from django.db import transaction
 from django.db.models import QuerySet
 
