@@ -35,7 +35,6 @@ class Access:
 
     def __init__(self, config: HttpConfig, reveal: Callable[[Credential], str]) -> None:
         self._auth = auth = config.auth
-        self._host = URL(config.base_url).raw_host or ""
         self._headers = CIMultiDict(config.headers)
         self._secret = reveal(auth) if auth else ""
         self._tokens = self._signing = None
@@ -53,9 +52,6 @@ class Access:
         elif auth and not auth.query and not self._secret.isprintable():
             raise NotSent("its credential holds a line break or control character")
         self._fixed_count = len(self.secrets)
-
-    def session(self, *, for_writes: bool) -> aiohttp.ClientSession:
-        return client.session(self._host, for_writes=for_writes)
 
     async def credential(self, seconds: float) -> str:
         """The key, or a token that has not expired."""
@@ -90,7 +86,7 @@ class Access:
         data: Any = body
         if isinstance(body, StreamedBody):
             data, sent["Content-Length"] = body.chunks(), str(body.size)
-        response = await self.session(for_writes=is_write).request(
+        response = await client.session(url.raw_host or "", for_writes=is_write).request(
             method,
             url,
             headers=sent,

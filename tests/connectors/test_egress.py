@@ -5,10 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import pytest
+from yarl import URL
 
 from connectors import egress
 from connectors.base import NotSent
 from connectors.http import client
+from connectors.http.access import Access
+from connectors.http.specs import HttpConfig
 from registry.models import Connector
 from runtime.errors import ConfigError
 
@@ -67,6 +70,25 @@ def test_the_client_judges_the_address_as_it_dials(settings, upstream, host):
         refusal = thread.submit(asyncio.run, attempt()).result()
 
     assert isinstance(refusal, NotSent)
+    assert ("REACH_EGRESS_ALLOW" in str(refusal), upstream.requests) == (True, [])
+
+
+def test_a_plug_ins_request_is_checked_under_the_host_that_it_goes_to(settings, upstream):
+    settings.REACH_EGRESS_ALLOW = ["localhost"]
+    access = Access(HttpConfig(base_url=f"http://localhost:{upstream.port}"), str)
+
+    async def attempt():
+        try:
+            url = URL(f"http://127.0.0.1:{upstream.port}")
+            (await access.open("GET", url, {}, is_write=False, seconds=5)).release()
+        except aiohttp.ClientError as failure:
+            return client.send_error(failure)
+        finally:
+            await client.close()
+
+    with ThreadPoolExecutor() as thread:
+        refusal = thread.submit(asyncio.run, attempt()).result()
+
     assert ("REACH_EGRESS_ALLOW" in str(refusal), upstream.requests) == (True, [])
 
 
