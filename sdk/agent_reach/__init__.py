@@ -1,12 +1,16 @@
 """Call an Agent-Reach gateway, and publish functions through one."""
 
 from agent_reach.blocking import ReachClient
-from agent_reach.callbacks import verify_callback
 from agent_reach.client import AsyncReachClient
-from agent_reach.context import CallContext, current_call
 from agent_reach.errors import ConnectionLost, OutcomeUnknown, ReachError
-from agent_reach.handlers import NonRetryableError, RetryableError, handler
-from agent_reach.results import Capability, Result, Tool
+from agent_reach.handlers import (
+    CallContext,
+    NonRetryableError,
+    RetryableError,
+    current_call,
+    handler,
+)
+from agent_reach.results import Capability, Result, Tool, verify_callback
 from agent_reach.server import ReachServer
 from agent_reach.toolcalls import SYSTEM_PROMPT
 

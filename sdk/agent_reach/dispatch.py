@@ -18,8 +18,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from agent_reach import errors
-from agent_reach.context import CallContext, serving
-from agent_reach.handlers import Handler, NonRetryableError, RetryableError
+from agent_reach.handlers import CallContext, Handler, NonRetryableError, RetryableError, serving
 from agent_reach.registration import Registration
 from agent_reach.results import Json
 

@@ -1,5 +1,6 @@
-"""The types that the client returns."""
+"""What the gateway sends back: the types that the client returns, and callbacks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
@@ -101,3 +102,17 @@ class Routing:
 
     candidates: list[Candidate]
     trace_id: str
+
+
+def verify_callback(body: bytes | str, headers: Mapping[str, str], secret: str) -> Json:
+    """Verify a callback and return the call's reply.
+
+    Raises `ValueError` if the callback is forged, altered or more than 5 minutes old.
+    """
+    from standardwebhooks import Webhook, WebhookVerificationError
+
+    try:
+        reply: Json = Webhook(secret).verify(body, dict(headers))
+    except WebhookVerificationError as error:
+        raise ValueError(f"This callback is not the gateway's: {error}") from None
+    return reply

@@ -10,7 +10,7 @@ import httpx
 
 from agent_reach import errors
 from agent_reach.backends import Backend
-from agent_reach.context import current_call
+from agent_reach.handlers import current_call
 from agent_reach.results import Json
 
 EVENTS = "text/event-stream"
