@@ -52,6 +52,7 @@ class _Encoder:
         if not self._registered:
             await postgres.rows(_REGISTER, model_name())
             self._registered = True
+            # Another call may have begun to load the model during that query.
             return await self.embed(texts, seconds)
         try:
             if is_endpoint(name):

@@ -22,8 +22,8 @@ from runtime.orm_threads import run_orm
 from search import health, learning, ranking, recall, vectors
 from search.models import RoutedIntent, model_name
 
-# How far down the matches to look for ones that fit.
-MOST_TRIED = 500
+# Only this many of the best matches are checked against the payload.
+MAX_CHECKED = 500
 
 _BY_FIELD_NAME = Masker(None, None, fields_only=False)
 
@@ -47,22 +47,20 @@ async def match_intent(call: Invocation, intent: str, limit: int) -> list[Candid
     recalled = await asyncio.to_thread(recall.recall, await recall.load_history(caller), query)
     tools = await asyncio.to_thread(visible_tools, snapshot, in_session(caller, call.session_id))
     matches = await ranking.ranked(snapshot.catalogue, tools, query, recalled.boosts)
-    fitting = _fitting(call, await _available(islice(matches, MOST_TRIED)), recalled)
+    fitting = _fitting(call, await _available(islice(matches, MAX_CHECKED)), recalled)
     fits = await asyncio.to_thread(list, islice(fitting, limit))
-    await _remember(call, query, fits)
+    await _record_intent(call, query, fits)
     return fits
 
 
 async def _available(matches: Iterator[Tool]) -> list[Tool]:
     """An agent's capability also needs a live instance that serves it."""
-    roster_of = cache(InstancePool)
+    pool_of = cache(InstancePool)
 
     async def is_served(tool: Tool) -> bool:
         if not (isinstance(tool, RoutedTool) and tool.binding):
             return True
-        return bool(
-            await roster_of(target_of(tool)).serving(tool.name, tool.binding, refresh=False)
-        )
+        return bool(await pool_of(target_of(tool)).serving(tool.name, tool.binding, refresh=False))
 
     return [tool for tool in matches if health.is_available(tool) and await is_served(tool)]
 
@@ -81,7 +79,7 @@ def _fitting(call: Invocation, tools: list[Tool], recalled: recall.Recalled) -> 
             )
 
 
-async def _remember(call: Invocation, query: ranking.Query, fits: list[Candidate]) -> None:
+async def _record_intent(call: Invocation, query: ranking.Query, fits: list[Candidate]) -> None:
     caller, names = call.caller, [fit.tool.name for fit in fits]
     now = datetime.fromtimestamp(call.started, UTC)
     asked = RoutedIntent(

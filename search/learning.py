@@ -38,9 +38,9 @@ _FOLLOW_UP_CALLS = f"""
 
 def audience_of(caller: Caller) -> list[Any]:
     """A lesson quotes an upstream, so only callers with these same restrictions may see it."""
-    bound = caller.restrictions
-    chain_hint = bound.chain.resource_hint if bound.chain else None
-    return [bound.tenant, bound.user, bound.resource_hint, chain_hint]
+    restrictions = caller.restrictions
+    chain_hint = restrictions.chain.resource_hint if restrictions.chain else None
+    return [restrictions.tenant, restrictions.user, restrictions.resource_hint, chain_hint]
 
 
 def learn(after_id: int, last_id: int, now: datetime) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -39,11 +40,6 @@ async def ranked(
         scores[tools.index(named)] = np.inf
     health_table = await health.current()
     order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)]
-
-    def best_first() -> Iterator[Tool]:
-        best = order[:SHORTLIST].tolist()
-        best.sort(key=lambda row: -float(scores[row]) * health_table.score_factor(tools[row]))
-        yield from (tools[row] for row in best)
-        yield from (tools[row] for row in order[SHORTLIST:])
-
-    return best_first()
+    best = order[:SHORTLIST].tolist()
+    best.sort(key=lambda row: -float(scores[row]) * health_table.score_factor(tools[row]))
+    return (tools[row] for row in chain(best, order[SHORTLIST:]))

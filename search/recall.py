@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from acl.callers import Caller
 from runtime import postgres
@@ -48,14 +48,9 @@ class Recalled:
 
 async def load_history(caller: Caller) -> list[PastExperience]:
     """The agent's experiences in this tenant, newest first. Other users' causes are blank."""
-    audience: list[Any] = audience_of(caller)
-    terms = (
-        model_name(),
-        postgres.json_batch(audience),
-        caller.agent.id,
-        caller.restrictions.tenant,
-    )
-    return [PastExperience(*row) for row in await postgres.rows(_LATEST, *terms)]
+    audience, tenant = postgres.json_batch(audience_of(caller)), caller.restrictions.tenant
+    rows = await postgres.rows(_LATEST, model_name(), audience, caller.agent.id, tenant)
+    return [PastExperience(*row) for row in rows]
 
 
 def recall(history: list[PastExperience], query: Query) -> Recalled:

@@ -6,14 +6,13 @@ import msgspec
 from django.http import HttpRequest, HttpResponse
 from msgspec import Meta
 
-import search
 from api import envelope, openapi
 from api.rest import tools
 from api.views import AgentAPIView, json_response
 from gateway.checks.authorization import INVALID_CONTEXT
 from gateway.invocation import Invocation, Request
 from gateway.outcomes import Code, Outcome, Refusal
-from search import health
+from search import finder, health
 
 
 class Intent(msgspec.Struct, forbid_unknown_fields=True):
@@ -50,7 +49,7 @@ class MatchIntent(AgentAPIView):
         if caller.delegation == "invalid":
             raise Refusal(Code.DENIED, INVALID_CONTEXT)
         tools.require_role(call.request.role, call.roles)
-        await search.load()
+        await finder.load()
         from search import intents
 
         fits = await intents.match_intent(call, asked.intent, asked.limit)
