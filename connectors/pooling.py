@@ -27,10 +27,20 @@ class PooledConnection(Protocol):
 Connection = TypeVar("Connection", bound=PooledConnection)
 
 
-class ConnectionPool(Generic[Connection]):
-    def __init__(self, connect: Callable[[], Awaitable[Connection]], size: int) -> None:
-        self._connect = connect
-        self._slots = asyncio.Semaphore(size)
+class PooledConnector(BaseConnector[LoginConfig, OperationT], Generic[OperationT, Connection]):
+    """A connector with a pool of connections, whose driver is imported on first use.
+
+    The driver is the module in `driver_package` that is named after the server's protocol.
+    Its `connect(server, address)` opens one connection.
+    """
+
+    driver_package: ClassVar[str]
+
+    def __init__(self, config: LoginConfig, reveal: Callable[[Credential], str]) -> None:
+        super().__init__(config, reveal)
+        self.server = config.server(reveal)
+        self.secrets.append(self.server.password)
+        self._slots = asyncio.Semaphore(config.max_connections)
         self._idle: list[Connection] = []
         self._closed = False
 
@@ -62,7 +72,7 @@ class ConnectionPool(Generic[Connection]):
             else:
                 connection.close()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._closed = True
         self._drop_idle()
 
@@ -84,25 +94,6 @@ class ConnectionPool(Generic[Connection]):
     def _drop_idle(self) -> None:
         while self._idle:
             self._idle.pop().close()
-
-
-class PooledConnector(BaseConnector[LoginConfig, OperationT], Generic[OperationT, Connection]):
-    """A connector whose driver is imported on first use.
-
-    The driver is the module in `driver_package` that is named after the server's protocol.
-    Its `connect(server, address)` opens one connection.
-    """
-
-    driver_package: ClassVar[str]
-
-    def __init__(self, config: LoginConfig, reveal: Callable[[Credential], str]) -> None:
-        super().__init__(config, reveal)
-        self.server = config.server(reveal)
-        self.secrets.append(self.server.password)
-        self.pool = ConnectionPool(self._connect, config.max_connections)
-
-    async def close(self) -> None:
-        self.pool.close()
 
     async def _connect(self) -> Connection:
         server = self.server

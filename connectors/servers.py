@@ -125,7 +125,7 @@ def _parse(text: str, schemes: Mapping[str, Scheme]) -> Server:
     path = unquote(url.path.removeprefix("/"))
     if scheme.port is None:
         if url.netloc or url.query or not path.startswith("/"):
-            raise ValueError(f"Give the file's whole path, as in {url.scheme}:////srv/shop.db.")
+            raise ValueError(f"Give the file's absolute path, as in {url.scheme}:////srv/shop.db.")
         return Server(scheme.protocol, path=path)
     socket, mode = _options(url, scheme)
     if bool(host) == bool(socket):
@@ -144,7 +144,7 @@ def _options(url: SplitResult, scheme: Scheme) -> tuple[str, TlsMode | None]:
     if options:
         raise ValueError(f"The URL takes only: socket{'' if scheme.tls else ', sslmode'}.")
     if socket and (not socket.startswith("/") or "," in socket):
-        raise ValueError("Give the whole path of one socket.")
+        raise ValueError("Give the absolute path of one socket.")
     if mode not in (None, *get_args(TlsMode)):
         raise ValueError(f"sslmode is one of: {', '.join(get_args(TlsMode))}.")
     return socket, cast(TlsMode | None, mode)

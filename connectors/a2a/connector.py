@@ -64,9 +64,6 @@ class A2aConfig(Config):
     def credentials(self) -> list[Credential]:
         return self.over_http().credentials()
 
-    def reads_host(self) -> bool:
-        return self.over_http().reads_host()
-
 
 class A2aOperation(Operation):
     skill: str | None = Field(None, description="The skill's id, sent as a hint in the metadata.")

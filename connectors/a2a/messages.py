@@ -8,7 +8,8 @@ import msgspec
 from connectors.base import Answered, Outbound, PerhapsSent, ToolFailed
 from runtime import jsontext, keyring
 
-# A2A carries every number as a double.
+# A2A carries every number as a double, written as JSON text. A larger integer may be printed with
+# other digits even if a double holds it exactly.
 _MAX_EXACT_INTEGER = 2**53
 _IDS = {"task_id": "taskId", "context_id": "contextId"}
 _NEXT_STEPS = {

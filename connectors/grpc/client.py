@@ -3,15 +3,13 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import grpc
 from django.conf import settings
 from google.protobuf import json_format, message_factory
-from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from connectors.base import Answered, Discovery, NotSent, Outbound, PerhapsSent, ToolFailed
@@ -51,26 +49,31 @@ _CLOSE_GRACE_S = 3600
 _MAX_INLINE_BYTES = 16_384
 
 
-@dataclass(frozen=True)
 class _Method:
-    path: str
-    descriptor: MethodDescriptor
-    request: type[Message]
-    reply: type[Message]
+    def __init__(self, name: str, schema: Descriptors) -> None:
+        service, _, method = name.partition("/")
+        try:
+            self.descriptor = schema.services[service].methods_by_name[method]
+        except KeyError:
+            raise NotSent(f"it has no method {name}", transient=False) from None
+        if self.descriptor.client_streaming:
+            raise NotSent(f"{name} takes a stream, which a call cannot give", transient=False)
+        self._pool = self.descriptor.containing_service.file.pool
+        self._request = message_factory.GetMessageClass(self.descriptor.input_type)
+        self._reply = message_factory.GetMessageClass(self.descriptor.output_type)
 
     def encode(self, arguments: dict[str, Any]) -> bytes:
-        pool = self.descriptor.containing_service.file.pool
         if discovery.is_wrapped(self.descriptor.input_type):
             arguments = arguments.get("value", {})
         try:
-            message = json_format.ParseDict(arguments, self.request(), descriptor_pool=pool)
+            message = json_format.ParseDict(arguments, self._request(), descriptor_pool=self._pool)
         except (json_format.ParseError, TypeError, ValueError, OverflowError) as error:
             raise Answered(400, f"The arguments do not fit the request: {error}") from None
         if not message.IsInitialized():
             raise Answered(400, "The arguments lack a field that the request requires.")
         if inexact := set(_inexact_as_doubles(arguments)):
             # A 64-bit field is printed with all its digits, and a double without them.
-            printed = json_format.MessageToJson(message, descriptor_pool=pool)
+            printed = json_format.MessageToJson(message, descriptor_pool=self._pool)
             if not inexact <= set(re.findall(r"-?\d{16,}", printed)):
                 raise Answered(400, "An integer this large would be rounded in this field.")
         return message.SerializeToString()
@@ -78,10 +81,10 @@ class _Method:
     def decode(self, raw: bytes) -> Any:
         try:
             return json_format.MessageToDict(
-                self.reply.FromString(raw),
+                self._reply.FromString(raw),
                 always_print_fields_with_no_presence=True,
                 preserving_proto_field_name=True,
-                descriptor_pool=self.descriptor.containing_service.file.pool,
+                descriptor_pool=self._pool,
             )
         except (DecodeError, json_format.Error, TypeError, ValueError) as error:
             raise PerhapsSent(f"its reply cannot be read: {error}", transient=False) from None
@@ -105,7 +108,7 @@ class Client:
         if outbound.is_write:
             metadata = (*metadata, ("idempotency-key", outbound.call_id))
         streams = method.descriptor.server_streaming
-        begin: Any = (channel.unary_stream if streams else channel.unary_unary)(method.path)
+        begin: Any = (channel.unary_stream if streams else channel.unary_unary)(f"/{name}")
         try:
             call = begin(request, timeout=outbound.seconds_left, metadata=metadata)
             if streams:
@@ -141,7 +144,7 @@ class Client:
             async with asyncio.timeout(seconds_left * 0.9), self._preparing:
                 channel = await self._connected()
                 if name not in self._methods:
-                    self._methods[name] = _method(name, await self._descriptors(name, channel))
+                    self._methods[name] = _Method(name, await self._descriptors(name, channel))
                 return channel, self._methods[name]
         except TimeoutError:
             raise NotSent(UNREACHABLE) from None
@@ -192,18 +195,6 @@ async def _open_channel(server: Server, address: str) -> grpc.aio.Channel:
         await channel.close(None)
         raise
     return channel
-
-
-def _method(name: str, schema: Descriptors) -> _Method:
-    service, _, method = name.partition("/")
-    try:
-        found = schema.services[service].methods_by_name[method]
-    except KeyError:
-        raise NotSent(f"it has no method {name}", transient=False) from None
-    if found.client_streaming:
-        raise NotSent(f"{name} takes a stream, which a call cannot give", transient=False)
-    request, reply = map(message_factory.GetMessageClass, (found.input_type, found.output_type))
-    return _Method(f"/{name}", found, request, reply)
 
 
 def _inexact_as_doubles(value: Any) -> Iterator[str]:

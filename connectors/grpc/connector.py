@@ -46,7 +46,7 @@ class GrpcConfig(ServerConfig):
     auth: Auth | None = None
     descriptor_set: str | None = Field(
         None,
-        description="The whole path of a file from protoc --include_imports "
+        description="The absolute path of a file from protoc --include_imports "
         "--descriptor_set_out. Without it, the server is asked by reflection.",
     )
 
@@ -54,7 +54,7 @@ class GrpcConfig(ServerConfig):
     @classmethod
     def _is_absolute_path(cls, path: str | None) -> str | None:
         if path is not None and not path.startswith("/"):
-            raise ValueError("Give the file's whole path.")
+            raise ValueError("Give the file's absolute path.")
         return path
 
     @classmethod

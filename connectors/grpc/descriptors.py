@@ -14,8 +14,6 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, Serv
 
 from connectors.base import NotSent
 
-# The two revisions differ only in name.
-_REVISIONS = "v1", "v1alpha"
 _MAX_FILES = 2000
 _TIMEOUT_S = 10
 
@@ -52,7 +50,7 @@ def from_file(path: str) -> Descriptors:
 class Reflection:
     def __init__(self, channel: grpc.aio.Channel, metadata: Sequence[tuple[str, str]]) -> None:
         self._channel, self._metadata = channel, tuple(metadata)
-        self._revisions = list(_REVISIONS)
+        self._revisions = ["v1", "v1alpha"]  # They differ only in name.
 
     async def services(self) -> list[str]:
         answer = await self._request(ServerReflectionRequest(list_services="*"))
@@ -63,9 +61,8 @@ class Reflection:
         request = ServerReflectionRequest(file_containing_symbol=service)
         for _ in range(_MAX_FILES):
             known = len(files)
-            for raw in (
-                await self._request(request)
-            ).file_descriptor_response.file_descriptor_proto:
+            answer = await self._request(request)
+            for raw in answer.file_descriptor_response.file_descriptor_proto:
                 file = FileDescriptorProto.FromString(raw)
                 files[file.name] = file
             missing = {name for file in files.values() for name in file.dependency} - files.keys()

@@ -24,6 +24,7 @@ _SCALARS: dict[int, Schema] = {
     FieldDescriptor.CPPTYPE_INT64: {"type": ["integer", "string"], "pattern": "^-?[0-9]+$"},
     FieldDescriptor.CPPTYPE_UINT64: {"type": ["integer", "string"], "pattern": "^[0-9]+$"},
 }
+_WRAPPERS_FILE = "google/protobuf/wrappers.proto"
 _WELL_KNOWN: dict[str, Schema] = {
     "google.protobuf.Timestamp": {"type": "string", "format": "date-time"},
     "google.protobuf.Duration": {"type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?s$"},
@@ -41,7 +42,7 @@ def is_offered(service: str) -> bool:
 
 def is_wrapped(message: Descriptor) -> bool:
     """Whether the message has a special JSON form. Such a request is the argument `value`."""
-    return message.full_name in _WELL_KNOWN or _is_wrapper(message)
+    return message.full_name in _WELL_KNOWN or message.file.name == _WRAPPERS_FILE
 
 
 def discover(services: Mapping[str, Descriptors]) -> Discovery:
@@ -104,8 +105,8 @@ class _Schemas:
         else:
             schema = self._value(field)
         notes: list[Any] = [self._comments.get(field.full_name), schema.get("description")]
-        if field.containing_oneof and len(rivals := field.containing_oneof.fields) > 1:
-            notes.append(f"Give at most one of: {', '.join(rival.name for rival in rivals)}.")
+        if field.containing_oneof and len(others := field.containing_oneof.fields) > 1:
+            notes.append(f"Give at most one of: {', '.join(other.name for other in others)}.")
         description = " ".join(filter(None, notes))
         return schema | ({"description": description} if description else {})
 
@@ -122,16 +123,12 @@ class _Schemas:
         name = message.full_name
         if name in _WELL_KNOWN:
             return _WELL_KNOWN[name]
-        if _is_wrapper(message):
+        if message.file.name == _WRAPPERS_FILE:
             return self._value(message.fields_by_name["value"])
         if name not in self._definitions:
             self._definitions[name] = {}  # so that a message may hold itself
             self._definitions[name] = self._object(message)
         return {"$ref": f"#/$defs/{name}"}
-
-
-def _is_wrapper(message: Descriptor) -> bool:
-    return bool(message.file.name == "google/protobuf/wrappers.proto")
 
 
 def _comments(file: FileDescriptorProto) -> Iterator[tuple[str, str]]:

@@ -19,6 +19,7 @@ _SHORT_TIMEOUT = aiohttp.ClientTimeout(total=15, connect=CONNECT_TIMEOUT_S)
 # A reply past either limit loses its status too, so both are far above what servers send.
 MAX_HEADER_BYTES = 128 * 1024
 MAX_HEADERS = 512
+MAX_REDIRECTS = 5
 # A write sent just as the server closes an idle connection would end as unknown, so a write
 # reuses a connection only for less time than any common server keeps one.
 _IDLE_S = {False: 15.0, True: 1.0}

@@ -15,7 +15,6 @@ from connectors.http.specs import HttpConfig, HttpOperation
 from runtime import jsontext
 from runtime.jmespaths import pick
 
-MAX_REDIRECTS = 5
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _PROBE_S = 10
 
@@ -89,7 +88,7 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
         credential: str,
     ) -> aiohttp.ClientResponse:
         url, body = URL(self._base + request.target, encoded=True), request.body
-        for _ in range(MAX_REDIRECTS + 1):
+        for _ in range(client.MAX_REDIRECTS + 1):
             response = await self.access.open(
                 method,
                 url,

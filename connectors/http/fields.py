@@ -60,16 +60,11 @@ def check_size(fields: Iterable[Field], max_characters: int, where: str) -> None
         if not isinstance(value, list | dict):
             characters += name + (len(value) if isinstance(value, str) else 1)
         elif (values := values + len(value)) > MAX_VALUES:
-            raise _over_limit(f"{MAX_VALUES} values", where)
+            break
         elif isinstance(value, list):
             waiting += [(name, item) for item in value]
         else:
             waiting += [(name + len(key), item) for key, item in value.items()]
-    if values > MAX_VALUES:
-        raise _over_limit(f"{MAX_VALUES} values", where)
-    if characters > max_characters:
-        raise _over_limit(f"{max_characters} characters", where)
-
-
-def _over_limit(limit: str, where: str) -> TooLarge:
-    return TooLarge(f"the arguments are past the limit of {limit} for {where}")
+    if values > MAX_VALUES or characters > max_characters:
+        limit = f"{MAX_VALUES} values" if values > MAX_VALUES else f"{max_characters} characters"
+        raise TooLarge(f"the arguments are past the limit of {limit} for {where}")

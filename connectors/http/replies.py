@@ -1,7 +1,6 @@
 """Turning an HTTP response into data and headers for the caller, or into the error it reports."""
 
 import asyncio
-import math
 import mimetypes
 import re
 from codecs import BOM_UTF8, lookup
@@ -116,10 +115,8 @@ async def error_text(response: ClientResponse) -> str:
 
 
 async def _read_stream(response: ClientResponse, outbound: Outbound) -> list[Any] | None:
-    limit = math.inf if outbound.emit else settings.REACH_MAX_REPLY_BYTES
-    chunks = (_events if response.content_type == streams.EVENTS else streams.json_lines)(
-        response, limit
-    )
+    reader = _events if response.content_type == streams.EVENTS else streams.json_lines
+    chunks = reader(response, limit_total=outbound.emit is None)
     if outbound.emit is None:
         return [chunk async for chunk in chunks]
     async for chunk in chunks:
@@ -127,8 +124,8 @@ async def _read_stream(response: ClientResponse, outbound: Outbound) -> list[Any
     return None
 
 
-async def _events(response: ClientResponse, limit: float) -> AsyncIterator[Any]:
-    async for name, text in streams.events(response, limit):
+async def _events(response: ClientResponse, limit_total: bool) -> AsyncIterator[Any]:
+    async for name, text in streams.events(response, limit_total):
         data = jsontext.loads_or_text(text)
         yield data if name in ("", "message") else {"event": name, "data": data}
 
@@ -164,9 +161,8 @@ def _xml(body: bytes, charset: str | None) -> Any:
 
 async def read_body(response: ClientResponse) -> bytes:
     """Read the whole body. Raises `PerhapsSent` if it is over the size limit."""
-    limit = settings.REACH_MAX_REPLY_BYTES
-    if len(body := await read_up_to(response, limit)) > limit:
-        raise streams.too_large()
+    body = await read_up_to(response, settings.REACH_MAX_REPLY_BYTES)
+    streams.check_size(len(body))
     return body
 
 

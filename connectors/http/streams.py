@@ -1,6 +1,5 @@
 """Reading server-sent events and lines of JSON as they arrive."""
 
-import math
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
@@ -27,14 +26,14 @@ class Position:
 
 
 async def events(
-    response: ClientResponse, limit: float = math.inf, position: Position | None = None
+    response: ClientResponse, limit_total: bool = False, position: Position | None = None
 ) -> AsyncIterator[tuple[str, str]]:
     """Yield each event's name and data. An incomplete last event is dropped."""
     data: list[str] = []
     name, size = "", 0
     position = position or Position()
     event_id = position.last_id
-    async for line in _lines(response, limit):
+    async for line in _lines(response, limit_total):
         key, _, value = line.partition(":")
         if not line:
             position.last_id = event_id
@@ -52,28 +51,24 @@ async def events(
             check_size(size := size + len(line))
 
 
-async def json_lines(response: ClientResponse, limit: float = math.inf) -> AsyncIterator[Any]:
-    async for line in _lines(response, limit):
+async def json_lines(response: ClientResponse, limit_total: bool) -> AsyncIterator[Any]:
+    async for line in _lines(response, limit_total):
         if line.strip():
             yield jsontext.loads(line)
 
 
-def too_large() -> PerhapsSent:
-    limit = settings.REACH_MAX_REPLY_BYTES
-    return PerhapsSent(f"its reply is larger than the limit of {limit} bytes", transient=False)
-
-
 def check_size(size: int) -> None:
-    if size > settings.REACH_MAX_REPLY_BYTES:
-        raise too_large()
+    limit = settings.REACH_MAX_REPLY_BYTES
+    if size > limit:
+        raise PerhapsSent(f"its reply is larger than the limit of {limit} bytes", transient=False)
 
 
-async def _lines(response: ClientResponse, limit: float) -> AsyncIterator[str]:
+async def _lines(response: ClientResponse, limit_total: bool) -> AsyncIterator[str]:
     """Split before decoding, so that no character is cut. A line ends in CR, LF or both."""
     line, total, after_return = bytearray(), 0, False
     async for chunk in response.content.iter_any():
-        if (total := total + len(chunk)) > limit:
-            raise too_large()
+        if limit_total:
+            check_size(total := total + len(chunk))
         for piece in (chunk.removeprefix(b"\n") if after_return else chunk).splitlines(True):
             line += piece
             check_size(len(line))

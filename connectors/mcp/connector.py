@@ -1,8 +1,8 @@
 """The MCP connector, which calls, lists and watches the tools of an MCP server."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -69,20 +69,20 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
         await self.discover()
 
     async def discover(self) -> Discovery:
-        async with self._unpooled_session() as session:
-            return await self._discover(session)
+        async with aclosing(await self._open()) as session:
+            return await tools.discover(session, self.config)
 
     async def watch(self, on_tools: Callable[[Discovery], Awaitable[None]], seconds: float) -> None:
         """For `seconds`, report the server's tools: first at once, then on each change."""
         changed = asyncio.Event()
-        async with self._unpooled_session() as session:
+        async with aclosing(await self._open()) as session:
             listening = asyncio.create_task(_listen(session, changed))
             try:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(seconds):
                         while True:
                             changed.clear()
-                            await on_tools(await self._discover(session))
+                            await on_tools(await tools.discover(session, self.config))
                             await asyncio.sleep(0.5)
                             await changed.wait()
             finally:
@@ -107,24 +107,13 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
         finally:
             self._pool.release(pooled)
 
-    async def _discover(self, session: Session) -> Discovery:
-        return tools.discovery(await tools.list_tools(session), trust_hints=self.config.trust_hints)
-
-    @asynccontextmanager
-    async def _unpooled_session(self) -> AsyncIterator[Session]:
-        session = await self._open()
-        try:
-            yield session
-        finally:
-            await session.close()
-
     async def _open(self) -> Session:
         session = Session(await self._open_transport())
         try:
             async with asyncio.timeout(OPEN_S):
                 await session.open(stateless_first=self._stateless_first)
         except BaseException as error:
-            await session.close()
+            await session.aclose()
             if isinstance(error, SendError | TimeoutError):
                 raise _handshake_error(error) from None
             raise

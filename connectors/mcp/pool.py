@@ -1,7 +1,7 @@
 """The pool of MCP sessions.
 
 A stateful session serves many concurrent calls of one caller, and a stateless one serves all
-callers. That is why this is not a `ConnectionPool`, which lends any connection to one call.
+callers. `PooledConnector` does not fit, because it lends any connection to one call.
 """
 
 import asyncio
@@ -122,7 +122,7 @@ class SessionPool:
         if pooled.calls:
             return None
         pooled.opening.cancel()
-        return background.spawn(pooled.session.close()) if pooled.is_open else None
+        return background.spawn(pooled.session.aclose()) if pooled.is_open else None
 
     def _sweep(self) -> None:
         for pooled in list(self._sessions.values()):

@@ -76,7 +76,7 @@ class Session:
         else:
             await self.transport.listen(handler)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await _best_effort(self.transport.close())
 
     async def _discover(self) -> Message:

@@ -69,7 +69,7 @@ class McpConfig(Config):
         return [*self.over_http().credentials(), *self.secret_env.values()]
 
     def reads_host(self) -> bool:
-        return bool(self.command) or self.over_http().reads_host()
+        return bool(self.command) or super().reads_host()
 
 
 class McpOperation(Operation):

@@ -11,7 +11,6 @@ from yarl import URL
 from connectors.base import Answered, NotSent, PerhapsSent, SendError, ToolFailed
 from connectors.http import client, replies, streams, styles
 from connectors.http.access import Access
-from connectors.http.client import CONNECTION_LOST
 from connectors.http.streams import EVENTS, Position
 from connectors.mcp import protocol
 from connectors.mcp.protocol import (
@@ -27,7 +26,6 @@ from runtime import jsontext
 
 _SESSION = "Mcp-Session-Id"
 _POST = {"Content-Type": "application/json", "Accept": f"application/json, {EVENTS}"}
-_MAX_REDIRECTS = 5
 
 
 class HttpTransport(Transport):
@@ -85,7 +83,7 @@ class HttpTransport(Transport):
         if self.revision:
             headers["MCP-Protocol-Version"] = self.revision
         body = None if message is None else jsontext.dumps(message)
-        for _ in range(_MAX_REDIRECTS):
+        for _ in range(client.MAX_REDIRECTS + 1):
             response = await self._access.open(
                 method, self._url, headers, body, is_write=options.is_write, seconds=options.seconds
             )
@@ -154,7 +152,7 @@ class HttpTransport(Transport):
                         break
                     if reply := await self._read_events(response, position, request_id, handler):
                         return reply
-        raise PerhapsSent(CONNECTION_LOST)
+        raise PerhapsSent(client.CONNECTION_LOST)
 
 
 async def _whole_reply(response: aiohttp.ClientResponse, request_id: int) -> Message:

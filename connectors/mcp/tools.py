@@ -6,6 +6,7 @@ from typing import Any
 from connectors.base import Discovery, PerhapsSent
 from connectors.mcp.protocol import Message, malformed
 from connectors.mcp.session import Session
+from connectors.mcp.specs import McpConfig
 from runtime.subschemas import unmarked
 
 MAX_PAGES = 1000
@@ -14,7 +15,7 @@ MAX_TOOLS = 20_000
 TIMEOUT_MS = 600_000
 
 
-async def list_tools(session: Session) -> list[Any]:
+async def _list_tools(session: Session) -> list[Any]:
     tools: list[Any] = []
     position: Message = {}
     for _ in range(MAX_PAGES):
@@ -31,14 +32,14 @@ async def list_tools(session: Session) -> list[Any]:
     raise PerhapsSent("its list of tools does not end", transient=False)
 
 
-def discovery(tools: list[Any], *, trust_hints: bool) -> Discovery:
+async def discover(session: Session, config: McpConfig) -> Discovery:
     found = Discovery({})
-    for number, tool in enumerate(tools, 1):
+    for number, tool in enumerate(await _list_tools(session), 1):
         match tool:
             case {"name": str(name), "execution": {"taskSupport": "required"}}:
                 found.skipped[name] = "It runs only as an MCP task, which is not supported."
             case {"name": str(name), "inputSchema": dict()}:
-                found.capabilities.setdefault(name, _entry(tool, trust_hints))
+                found.capabilities.setdefault(name, _entry(tool, config.trust_hints))
             case {"name": str(name)}:
                 found.skipped[name] = "It has no input schema."
             case _:
@@ -60,17 +61,10 @@ def _entry(tool: Message, trust_hints: bool) -> dict[str, Any]:
         entry["output_schema"] = unmarked(tool["outputSchema"])
     # A read is retried, needs no approval and passes read-only rules, so a server cannot claim
     # that for itself. `idempotentHint` is never believed: it would let a write be sent twice.
-    if trust_hints and _has_read_only_hint(tool.get("annotations")):
+    hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
+    if trust_hints and hints.get("readOnlyHint") is True and not hints.get("destructiveHint"):
         entry["effect"] = "read"
     return entry
-
-
-def _has_read_only_hint(hints: Any) -> bool:
-    return (
-        isinstance(hints, dict)
-        and hints.get("readOnlyHint") is True
-        and not hints.get("destructiveHint")
-    )
 
 
 def _param_headers(node: Any, path: list[str]) -> Iterator[tuple[str, list[str]]]:

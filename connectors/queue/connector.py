@@ -69,12 +69,12 @@ class QueueConnector(PooledConnector[QueueOperation, Publisher]):
     async def send(self, operation: QueueOperation, outbound: Outbound) -> Any:
         body = jsontext.dumps(outbound.arguments)
         try:
-            async with self.pool.lend(lambda p: p.ping(), outbound.seconds_left) as publisher:
+            async with self.lend(lambda p: p.ping(), outbound.seconds_left) as publisher:
                 receipt = await publisher.publish(operation, outbound.call_id, body)
         except OSError:
             raise PerhapsSent("the connection was lost before the broker confirmed") from None
         return {"confirmed": True, "message_id": outbound.call_id, **receipt}
 
     async def probe(self) -> None:
-        async with self.pool.lend(lambda p: p.ping(), CONNECT_TIMEOUT_S * 2):
+        async with self.lend(lambda p: p.ping(), CONNECT_TIMEOUT_S * 2):
             pass

@@ -75,7 +75,7 @@ class SqlConnector(PooledConnector[SqlOperation, Session]):
         query = self._bind(operation, outbound)
         give_up = query.deadline + outbound.seconds_left * (_WAIT_SHARE - _SERVER_SHARE)
         try:
-            async with self.pool.lend(lambda s: s.begin(query), outbound.seconds_left) as session:
+            async with self.lend(lambda s: s.begin(query), outbound.seconds_left) as session:
                 await _run(session, query, give_up - monotonic())
                 if query.is_write:
                     await _commit(session, query, operation)
@@ -148,7 +148,7 @@ async def _rollback_leaves_doubt(
     """Roll back, and tell whether some of a write may remain all the same."""
     try:
         undone = await session.rollback()
-    except (OSError, DatabaseError):  # A server rolls back for a client that has gone.
+    except (OSError, DatabaseError):  # A server rolls back for a client that has disconnected.
         return query.is_write and await _may_remain(session, query)
     if not query.is_write:
         return False

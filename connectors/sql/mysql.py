@@ -105,7 +105,7 @@ async def _identity(connection: Any) -> tuple[str, int] | None:
 
 
 async def _kill_thread(server: Server, uuid: str, thread: int) -> None:
-    """Kill a write whose client has gone. MySQL's time limit applies only to SELECT."""
+    """Kill a write whose client has disconnected. MySQL's time limit applies only to SELECT."""
     with suppress(OSError, NotSent, DatabaseError):
         other = await dial(server, partial(connect, server))
         with closing(other):

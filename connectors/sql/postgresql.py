@@ -150,7 +150,7 @@ class _Session(Session):
 
     def _command(self, command: bytes) -> PQGen[None]:
         self._pq.send_query(command)
-        return self._results(None)
+        yield from self._results(None)
 
     def _query(self, query: Query) -> PQGen[None]:
         if any(isinstance(value, str) and "\0" in value for value in query.values):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 
 import pytest
 
@@ -363,7 +364,7 @@ def test_the_official_server_is_called_statelessly_with_its_routing_headers(worl
     assert "There is no such order." in world.call(f"{world.name}.refuse")["message"]
 
     async def revision(sender):
-        async with sender._unpooled_session() as session:
+        async with aclosing(await sender._open()) as session:
             return session.transport.revision
 
     assert directly(revision, url=official) == "2026-07-28"
