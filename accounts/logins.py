@@ -51,10 +51,8 @@ def mark_session(request: HttpRequest, user: User, **_signal: Any) -> None:
 
 
 def end_session_if_revoked(request: HttpRequest) -> None:
-    person = request.user
-    if person.is_authenticated and request.session.get(_SESSION_KEY, 0) != _count_deactivations(
-        person.pk
-    ):
+    person, count_at_login = request.user, request.session.get(_SESSION_KEY, 0)
+    if person.is_authenticated and count_at_login != _count_deactivations(person.pk):
         logout(request)
 
 

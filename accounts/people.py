@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 
 from accounts.actors import PersonActor
 from accounts.groups import get_or_create_group
-from accounts.logins import lockout_message
+from accounts.logins import lockout_message, record_success
 from audit.writer import record_event
 from registry.actions import VersionConflict, config_transaction
 from runtime.actors import Actor
@@ -84,7 +84,7 @@ def sign_in(username: str, password: str) -> PersonActor:
     if not isinstance(person, User) or not person.is_staff:
         raise ConfigError(_("Wrong user name or password."))
     AxesProxyHandler.reset_attempts(username=person.username, ip_address=LOCAL_ADDRESS)
-    record_event(person.username, "login.succeed", person.username, address=LOCAL_ADDRESS)
+    record_success(request, person)
     return PersonActor(person)
 
 

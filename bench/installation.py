@@ -18,8 +18,7 @@ import psycopg
 from reach_project import home
 from reach_project.server.embedded import ownership
 from reach_project.server.embedded.child import Service, spawn
-from reach_project.server.embedded.postgres import Postgres
-from reach_project.server.embedded.redis import Redis
+from reach_project.server.embedded.services import Postgres, Redis
 
 REACH = [sys.executable, "-m", "reach_project"]
 

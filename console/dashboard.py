@@ -1,6 +1,5 @@
 """The dashboard's figures, from the rollups. Each carries a link to the calls behind it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -23,17 +22,21 @@ PERIOD_NAMES = {
     "month": _("30 days"),
 }
 
-Sums = dict[str, Any]
+Sums = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Measure:
     key: str
     title: object
-    of: Callable[[Sums], float]
     # The filter of the call log that finds its calls.
     query: dict[str, str]
     unit: str = ""
+
+    def of(self, sums: Sums) -> float:
+        if self.key == "latency":
+            return round(sums["duration_ms"] / sums["timed"]) if sums["timed"] else 0
+        return sums[self.key]
 
     def text(self, value: float) -> str:
         return f"{value:,.2f}".removesuffix(".00") + self.unit
@@ -61,18 +64,12 @@ class Chart:
     peak: str = ""
 
 
-def _latency(sums: Sums) -> float:
-    return round(sums["duration_ms"] / sums["timed"]) if sums["timed"] else 0
-
-
 _FINISHED = {"outcome": "finished"}
-CALLS = Measure("calls", _("Calls"), lambda sums: sums["calls"], _FINISHED)
-ERRORS = Measure("errors", _("Errors"), lambda sums: sums["errors"], {"outcome": "failed"})
-DENIALS = Measure(
-    "denials", _("Denials"), lambda sums: sums["denials"], {**_FINISHED, "error_code": "DENIED"}
-)
-LATENCY = Measure("latency", _("Mean latency"), _latency, _FINISHED, " ms")
-COST = Measure("cost", _("Cost"), lambda sums: sums["cost"], _FINISHED)
+CALLS = Measure("calls", _("Calls"), _FINISHED)
+ERRORS = Measure("errors", _("Errors"), {"outcome": "failed"})
+DENIALS = Measure("denials", _("Denials"), {**_FINISHED, "error_code": "DENIED"})
+LATENCY = Measure("latency", _("Mean latency"), _FINISHED, " ms")
+COST = Measure("cost", _("Cost"), _FINISHED)
 
 
 def figures(actor: Actor, period: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The admin site: its sidebar, and the session check and error pages of every view."""
+"""The admin site: its sidebar, session check, error pages and content security policy."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -19,6 +19,21 @@ from console.navigation import SIDEBAR, Page, url_of
 from console.pages.home import home_context
 from runtime.actors import Forbidden
 from runtime.errors import ConfigError
+
+CSP_DIRECTIVES = (
+    "default-src 'none'",
+    # The theme's Alpine.js evaluates its attributes. No inline script or handler runs.
+    "script-src 'self' 'unsafe-eval'",
+    # The theme has a <style> element, and sets style attributes. Neither can load from outside.
+    "style-src 'self' 'unsafe-inline'",
+    "img-src 'self' data:",
+    "font-src 'self'",
+    "connect-src 'self'",
+    "form-action 'self'",
+    "base-uri 'none'",
+    "frame-ancestors 'none'",
+)
+View = Callable[[HttpRequest], HttpResponse]
 
 
 class ConsoleSite(UnfoldAdminSite):
@@ -84,6 +99,15 @@ class ConsoleSite(UnfoldAdminSite):
 
 
 site = ConsoleSite()
+
+
+def csp_middleware(view: View) -> View:
+    def with_policy(request: HttpRequest) -> HttpResponse:
+        response = view(request)
+        response.headers.setdefault("Content-Security-Policy", "; ".join(CSP_DIRECTIVES))
+        return response
+
+    return with_policy
 
 
 def locked_out(request: HttpRequest, *_attempt: Any) -> HttpResponse:

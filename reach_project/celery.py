@@ -4,6 +4,6 @@ from reach_project import database
 
 database.check()
 
-from reach_project.worker.tasks import app  # noqa: E402
+from reach_project.worker import app  # noqa: E402
 
 __all__ = ["app"]

@@ -22,9 +22,15 @@ def use_settings() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "reach_project.settings"
 
 
+def set_up() -> None:
+    use_settings()
+    os.environ["REACH_HOME"] = str(home.folder())  # Lower layers do not know the default.
+    django.setup()
+
+
 def migrate(*, detect_restore: bool = True) -> None:
     """Many machines may run this at once, since a lock lets only one migrate at a time."""
-    _set_up()
+    set_up()
     with _migration_lock(), closing(connection):
         if pending := _count_pending_migrations():
             print(f"Applying {pending} migrations…", file=sys.stderr)
@@ -36,7 +42,7 @@ def migrate(*, detect_restore: bool = True) -> None:
 
 
 def check() -> None:
-    _set_up()
+    set_up()
     if _count_pending_migrations():
         raise ConfigError("The database is not up to date. Run `reach migrate` first.")
     _check_master_key()
@@ -50,7 +56,7 @@ def hold_calls_if_restored() -> None:
 
 
 def require_known_schema() -> None:
-    _set_up()
+    set_up()
     loader = MigrationExecutor(connection).loader
     applied = loader.applied_migrations.keys()
     if not applied or applied - loader.disk_migrations.keys():
@@ -66,12 +72,6 @@ def _migration_lock() -> Iterator[None]:
         holder.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
         holder.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
         yield
-
-
-def _set_up() -> None:
-    use_settings()
-    os.environ["REACH_HOME"] = str(home.folder())  # Lower layers do not know the default.
-    django.setup()
 
 
 def _count_pending_migrations() -> int:

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 import dj_database_url
 from django.utils.functional import lazy
 
-from console.theme import THEME
 from reach_project import home
 from runtime.errors import ConfigError
 
@@ -91,7 +90,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "console.csp.middleware",
+    "console.site.csp_middleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -124,7 +123,16 @@ STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
 # Under ASGI, Django reads each of WhiteNoise's files whole and says so. They are small.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
-UNFOLD = THEME
+UNFOLD = {
+    "SITE_TITLE": "Agent-Reach",
+    "SITE_HEADER": "Agent-Reach",
+    "SITE_SYMBOL": "hub",
+    "SITE_URL": None,
+    "SITE_FAVICONS": [{"rel": "icon", "href": "/static/console/icon.svg"}],
+    "SHOW_LANGUAGES": True,
+    "SHOW_HISTORY": False,
+    "STYLES": ["/static/console/console.css"],
+}
 FORMAT_MODULE_PATH = "console.formats"
 LOGIN_REDIRECT_URL = "admin:index"
 
@@ -133,9 +141,8 @@ ALLOWED_HOSTS = [_public.hostname or "", "localhost", "127.0.0.1", "[::1]"]
 CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
 SECURE_SSL_HOST = _public.netloc
-SECURE_REDIRECT_EXEMPT = [
-    r"^openapi\.json$"
-]  # like the agents' endpoints, which skip the middleware
+# The schema is not redirected, like the agents' endpoints, which skip the middleware.
+SECURE_REDIRECT_EXEMPT = [r"^openapi\.json$"]
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if SECURE_SSL_REDIRECT else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = True
 # Joining the browsers' preload list is hard to undo, and is for the domain's owner to decide.
@@ -191,7 +198,7 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULE = {"tidy": {"task": "gateway.tidy", "schedule": 600}}
 
 _log_format = os.environ.get("REACH_LOG_FORMAT") or ("text" if sys.stderr.isatty() else "json")
-_log_level = os.environ.get("REACH_LOG_LEVEL", "WARNING").upper()
+_log_level = (os.environ.get("REACH_LOG_LEVEL") or "WARNING").upper()
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

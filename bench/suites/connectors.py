@@ -14,7 +14,7 @@ from bench.installation import free_port
 from bench.servers import Servers
 from bench.suite import Bench, Row
 from reach_project.home import postgres_socket_folder
-from reach_project.server.embedded.postgres import Postgres
+from reach_project.server.embedded.services import Postgres
 
 QUERY = {"query": "SELECT * FROM stock WHERE sku = :sku"}
 COLUMNS = ", ".join(f"{value!r} AS {name}" for name, value in json.loads(stock.RECORD).items())

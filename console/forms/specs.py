@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # The name of the hidden version field. No spec can have a key with this name.
 VERSION = "_version"
-_SEVERAL_LINES = ("description", "query", "ca_cert")
+_MULTILINE_KEYS = ("description", "query", "ca_cert")
 _SPELLING = {
     **{word: word.upper() for word in ("url", "ca", "tls", "xml", "rpc")},
     "ms": "(ms)",
@@ -108,7 +108,7 @@ class SpecForm(ConsoleForm):
         default = None if info.is_required() else info.get_default(call_default_factory=True)
         if name in self.choices:
             field, hint = choice(self.choices[name], value, default), ""
-        elif name in _SEVERAL_LINES:
+        elif name in _MULTILINE_KEYS:
             field, hint = Text(value, default, rows=2), ""
         else:
             field, hint = field_for(info.annotation, value, default)

@@ -12,7 +12,6 @@ from django.utils.translation import gettext_lazy as _
 
 from acl.models import Agent, Rule
 from acl.specs import AgentSpec, RuleSpec
-from console.forms.base import ConsoleForm
 from console.forms.specs import Layout, SpecForm
 from console.pages import policy
 from console.pages.config_objects import ConfigObjectAdmin
@@ -69,22 +68,11 @@ class RuleAdmin(ConfigObjectAdmin):
     def context_for(self, request: HttpRequest, obj: Rule | None) -> dict[str, Any]:
         return {"periods": policy.PERIODS}
 
-    def form_page(
-        self,
-        request: HttpRequest,
-        form: ConsoleForm,
-        save: Callable[[], HttpResponse],
-        obj: Any = None,
-        template: str = "form",
-        **context: Any,
-    ) -> HttpResponse:
-        def preview() -> HttpResponse:
-            assert isinstance(form, SpecForm)
-            replay = policy.preview(request, form.entry())
-            return self.page(request, template, obj, form=form, **context, **replay)
-
-        act = preview if "_replay" in request.POST else save
-        return super().form_page(request, form, act, obj, template, **context)
+    def save(self, request: HttpRequest, form: SpecForm, obj: Any) -> HttpResponse:
+        if "_replay" not in request.POST:
+            return super().save(request, form, obj)
+        context = self.context_for(request, obj) | policy.preview(request, form.entry())
+        return self.page(request, self.template, obj, form=form, **context)
 
     @admin.display(description=_("Only"))
     def only(self, rule: Rule) -> str:

@@ -120,9 +120,8 @@ class CapabilityAdmin(ConfigObjectAdmin):
 
     def object_page(self, request: HttpRequest, obj: Any) -> HttpResponse:
         if "_preview" in request.POST:
-            return render(
-                request, "console/preview.html", _form_preview(self.form_for(request, obj))
-            )
+            context = _form_preview(self.form_for(request, obj))
+            return render(request, "console/preview.html", context)
         return super().object_page(request, obj)
 
     def save(self, request: HttpRequest, form: SpecForm, obj: Any) -> HttpResponse:
@@ -135,16 +134,11 @@ class CapabilityAdmin(ConfigObjectAdmin):
             return self.save_entry(request, form.entry() | {"connector": connector}, 0)
 
     def try_page(self, request: HttpRequest, obj: Capability) -> HttpResponse:
-        return self.page(
-            request,
-            "try",
-            obj,
-            **_trial_context(request, obj),
-            may_post=True,
-            may_delete=False,
-            may_change=self.may_post(request, obj),
-            may_read_log=actor_of(request).may_some("view", CallRecord),
-        )
+        context = _trial_context(request, obj) | {
+            "may_change": self.may_post(request, obj),
+            "may_read_log": actor_of(request).may_some("view", CallRecord),
+        }
+        return self.page(request, "try", obj, may_post=True, may_delete=False, **context)
 
     def page(self, request: HttpRequest, template: str, obj: Any, **context: Any) -> HttpResponse:
         tries = obj is not None and actor_of(request).may_on("try", obj.connector)

@@ -37,9 +37,8 @@ def home_context(request: HttpRequest) -> dict[str, Any]:
         context["tickets"] = _queue(waiting_tickets(actor).order_by("expires_at"))
     if actor.may_some("view", Call):
         context["unknown"] = _queue(unknown_calls(actor))
-    if actor.may_some("view", CallRecord) and (
-        not context.get("steps") or CallRecord.objects.exists()
-    ):
+    is_unused = context.get("steps") and not CallRecord.objects.exists()
+    if actor.may_some("view", CallRecord) and not is_unused:
         context["figures"] = dashboard.figures(actor, period)
         context["held"] = _queue(open_tickets(actor).order_by("expires_at"))
     return context

@@ -98,15 +98,7 @@ class LogAdmin(ConsoleAdmin):
 
 
 class CallLogAdmin(LogAdmin):
-    list_display = [
-        "timestamp",
-        "agent",
-        "user",
-        "capability",
-        "outcome",
-        "took",
-        "trace",
-    ]
+    list_display = ["timestamp", "agent", "user", "capability", "outcome", "took", "trace"]
     filter_form = CallFilter
     deferred_fields = ("input_args", "output_summary", "narrowing")
 
@@ -203,9 +195,8 @@ class EventLogAdmin(LogAdmin):
 
     @admin.display(description=_("Changed"))
     def changed(self, event: Event) -> str:
-        return _short(
-            ", ".join(changes.keys(event.details.get("before"), event.details.get("after")))
-        )
+        keys = changes.keys(event.details.get("before"), event.details.get("after"))
+        return _short(", ".join(keys))
 
 
 async def _stream(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:

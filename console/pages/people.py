@@ -111,9 +111,6 @@ class GroupForm(ConsoleForm):
         everywhere = Section(str(_("May everywhere")), [("", [self["permissions"]])], held)
         return [Section("", [("", [self["name"]])]), *folded, everywhere]
 
-    def rights(self) -> dict[Right, list[str]]:
-        return {right: self.cleaned_data[right] for right in RIGHTS}
-
 
 class PersonAdmin(ConsoleAdmin):
     # A name in the audit log must never come to mean someone else.
@@ -169,31 +166,25 @@ class GroupAdmin(ConsoleAdmin):
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         form = GroupForm(posted(request))
-
-        def save() -> HttpResponse:
-            name, permissions = form.cleaned_data["name"], form.cleaned_data["permissions"]
-            with config_transaction():
-                group = groups.create_group(name, permissions, actor=actor_of(request))
-                groups.set_rights(group, form.rights(), actor=actor_of(request))
-            return self.done(request, _("Added %s.") % group)
-
-        return self.form_page(request, form, save)
+        return self.form_page(request, form, lambda: self._save(request, form, None))
 
     def object_page(self, request: HttpRequest, obj: Group) -> HttpResponse:
         initial = {"name": obj.name, "permissions": list(groups.grantable().filter(group=obj))}
         held = {str(right): names for right, names in groups.rights_of(obj).items()}
         form = GroupForm(posted(request), initial=initial | held)
         form.fields["name"].disabled = True
+        return self.form_page(request, form, lambda: self._save(request, form, obj), obj)
 
-        def save() -> HttpResponse:
-            with config_transaction():
-                groups.set_permissions(
-                    obj, form.cleaned_data["permissions"], actor=actor_of(request)
-                )
-                groups.set_rights(obj, form.rights(), actor=actor_of(request))
-            return self.done(request, _("Saved %s.") % obj)
-
-        return self.form_page(request, form, save, obj)
+    def _save(self, request: HttpRequest, form: GroupForm, group: Group | None) -> HttpResponse:
+        data, actor = form.cleaned_data, actor_of(request)
+        message = _("Saved %s.") if group else _("Added %s.")
+        with config_transaction():
+            if group:
+                groups.set_permissions(group, data["permissions"], actor=actor)
+            else:
+                group = groups.create_group(data["name"], data["permissions"], actor=actor)
+            groups.set_rights(group, {right: data[right] for right in RIGHTS}, actor=actor)
+        return self.done(request, message % group)
 
     def delete_model(self, request: HttpRequest, obj: Group) -> None:
         groups.remove_group(obj, actor=actor_of(request))

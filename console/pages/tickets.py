@@ -6,7 +6,8 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext_lazy as _
 
 from approvals import quorum
@@ -100,11 +101,8 @@ class TicketAdmin(ConsoleAdmin):
                 return HttpResponseRedirect(request.path)
             return self.done(request, str(_("Approved.") if approve else _("Rejected.")), obj)
 
-        call = (
-            Call.objects.defer("encrypted_arguments", "encrypted_outcome").filter(pk=obj.pk).first()
-        )
-        if call is None:
-            raise Http404
+        calls = Call.objects.defer("encrypted_arguments", "encrypted_outcome")
+        call = get_object_or_404(calls, pk=obj.pk)
         tool = config.catalogue.tools.get(obj.capability)
         # The labels of another schema could give an argument another meaning.
         spec = tool.spec if tool and tool.terms == call.terms else None
@@ -148,9 +146,8 @@ def _earlier_calls(ticket: Ticket, call: Call, actor: Actor) -> dict[str, Any]:
     # An agent picks its own trace id, so the id alone does not open others' calls to an approver.
     chain = store.restrictions(call).chain
     same_tenant = Q(tenant=ticket.tenant) | Q(tenant=None)  # Release 0.1.0 logged no tenant.
-    related = Q(same_tenant, agent_name=ticket.agent_name) | Q(
-        call_id__in=chain.calls if chain else ()
-    )
+    in_chain = Q(call_id__in=chain.calls if chain else ())
+    related = Q(same_tenant, agent_name=ticket.agent_name) | in_chain
     shown = before.filter(related | Q(pk__in=readable.values("pk"))).exclude(call_id=call.pk)
     latest_rows = shown.order_by("-timestamp", "call_id", "-pk").distinct("timestamp", "call_id")
     rows = list(latest_rows[: MAX_STEPS + 1])

@@ -37,11 +37,8 @@ def crumbs(parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def quorum_warning(capability: Capability | None) -> dict[str, Any]:
     if not (capability and (policy := capability.spec().approval_policy)):
         return {}
-    return {
-        "shortfall": quorum.policy_shortfall(
-            policy.groups, policy.quorum, capability.connector.name
-        )
-    }
+    shortfall = quorum.policy_shortfall(policy.groups, policy.quorum, capability.connector.name)
+    return {"shortfall": shortfall}
 
 
 @register.inclusion_tag("console/route_banner.html")

@@ -6,7 +6,13 @@ from typing import Annotated
 import typer
 
 from reach_project.cli.installation import actor, connect
-from reach_project.cli.terminal import ask_password, format_value, parse_duration, print_table
+from reach_project.cli.terminal import (
+    ask_password,
+    format_value,
+    parse_duration,
+    print_status,
+    print_table,
+)
 from runtime.errors import ConfigError, did_you_mean
 
 app = typer.Typer()
@@ -44,13 +50,11 @@ def list_keys() -> None:
     connect()
     from acl.models import Key
 
-    print_table(
-        ("id", "agent", "state", "created", "expires", "last_used"),
-        (
-            (key.id, key.agent, key.state, key.created_at, key.expires_at, key.last_used_at)
-            for key in Key.objects.select_related("agent")
-        ),
+    rows = (
+        (key.id, key.agent, key.state, key.created_at, key.expires_at, key.last_used_at)
+        for key in Key.objects.select_related("agent")
     )
+    print_table(("id", "agent", "state", "created", "expires", "last_used"), rows)
 
 
 @keys.command("revoke")
@@ -72,7 +76,7 @@ def revoke_keys(which: Annotated[str, typer.Argument(metavar="AGENT|KEY_ID")]) -
         for key in live:
             revoke_key(key, actor=actor())
     revoked = ", ".join(key.id for key in live)
-    typer.echo(f"Revoked {revoked}." if live else "There was no key left to revoke.", err=True)
+    print_status(f"Revoked {revoked}." if live else "There was no key left to revoke.")
 
 
 @keys.command("rotate")
@@ -96,9 +100,7 @@ def rotate_keys(
     from registry.actions import find
 
     typer.echo(actions.rotate_keys(find(Agent, agent), overlap, actor=actor())[1])
-    typer.echo(
-        f"The older keys stop working by {format_value(datetime.now(UTC) + overlap)}.", err=True
-    )
+    print_status(f"The older keys stop working by {format_value(datetime.now(UTC) + overlap)}.")
 
 
 @app.command()
@@ -122,10 +124,10 @@ def grant(
     until = datetime.now(UTC) + period
     holder = find(Agent, agent)
     grant_role(holder, role, until, reason=reason, session_id=session or "", actor=actor())
-    typer.echo(f"{agent} holds {role} until {format_value(until)}.", err=True)
+    print_status(f"{agent} holds {role} until {format_value(until)}.")
     roles = {named for rule in Rule.objects.all() for named in rule.settings["role"]}
     if role not in roles:
-        typer.echo(f"Warning: no rule names that role.{did_you_mean(role, roles)}", err=True)
+        print_status(f"Warning: no rule names that role.{did_you_mean(role, roles)}")
 
 
 @users.command("create")
@@ -144,4 +146,4 @@ def create_user(
 
     password = ask_password(name, new=True)
     create_person(name, password, group or (), superuser, actor=actor(), email=email)
-    typer.echo(f"Created {name}.", err=True)
+    print_status(f"Created {name}.")

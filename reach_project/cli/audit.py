@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from reach_project.cli.installation import actor, connect
-from reach_project.cli.terminal import parse_past_time
+from reach_project.cli.terminal import parse_past_time, print_status
 from runtime.errors import ConfigError
 from runtime.formatting import printable
 
@@ -40,8 +40,7 @@ def export_log(
     filters = {"timestamp__gte": since, "trace_id": trace}
     rows = Event.objects.all() if events else finished(CallRecord.objects.all())
     rows = rows.filter(**{key: value for key, value in filters.items() if value is not None})
-    chunks = export(rows, form, actor=actor(), since=since and since.isoformat(), trace=trace)
-    _print(chunks)
+    _print(export(rows, form, actor=actor(), since=since and since.isoformat(), trace=trace))
 
 
 @app.command()
@@ -73,10 +72,10 @@ def verify(
     for log in LOGS:
         check = Verification(log, progress=_Progress(f"rows of {log}").add)
         errors += _print_errors(check.errors())
-        typer.echo(check.summary(), err=True)
+        print_status(check.summary())
     if errors:
         raise ConfigError(f"The audit log has been tampered with. Faults found: {errors:,}.")
-    typer.echo("The audit log is intact.", err=True)
+    print_status("The audit log is intact.")
 
 
 class _Progress:
@@ -88,7 +87,7 @@ class _Progress:
         self._count += count
         if time.monotonic() - self._shown_at > PROGRESS_EVERY_S:
             self._shown_at = time.monotonic()
-            typer.echo(f"{self._count:,} {self._unit}…", err=True)
+            print_status(f"{self._count:,} {self._unit}…")
 
 
 def _print_errors(errors: Iterable[str]) -> int:

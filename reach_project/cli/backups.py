@@ -1,13 +1,13 @@
 """The commands that back up and restore the embedded installation."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from reach_project.cli.installation import actor, connect
+from reach_project.cli.terminal import confirm, print_status
 from runtime.errors import ConfigError
 
 app = typer.Typer()
@@ -23,16 +23,16 @@ def backup(file: Annotated[Path, typer.Argument(help="A new file, to keep secret
         raise ConfigError(f"There is no folder {file.parent}.")
     connect()
     from audit.writer import record_event
-    from reach_project.server.backups.archive import back_up
+    from reach_project.server.backups import back_up
 
     record_event(actor(), "backup.create", file.name)
     back_up(file)
     if os.environ.get("REACH_SECRET_KEY"):
-        typer.echo(f"Saved {file}. Restoring it needs today's REACH_SECRET_KEY.", err=True)
+        print_status(f"Saved {file}. Restoring it needs today's REACH_SECRET_KEY.")
     else:
-        typer.echo(f"Saved {file}. It holds the master key, so keep it secret.", err=True)
+        print_status(f"Saved {file}. It holds the master key, so keep it secret.")
     if os.environ.get("REACH_STORAGE"):
-        typer.echo("The files in REACH_STORAGE are not in it.", err=True)
+        print_status("The files in REACH_STORAGE are not in it.")
 
 
 @app.command()
@@ -43,28 +43,25 @@ def restore(
     """Make the state folder what a backup holds. Stop the server first."""
     _require_embedded()
     from reach_project import home
-    from reach_project.server.backups import archive, restore
+    from reach_project.server import backups
     from reach_project.server.embedded.ownership import run_for_server
 
-    folder, label = home.folder(), archive.read_info(file)
-    made = f"{label.made:%Y-%m-%d %H:%M:%S} UTC"
+    folder, info = home.folder(), backups.read_info(file)
+    made = f"{info.made:%Y-%m-%d %H:%M:%S} UTC"
     with run_for_server(folder, []):
-        if restore.state_in(folder) and not yes:
-            if not sys.stdin.isatty():
-                raise ConfigError(
-                    f"Nothing was changed: {folder} holds an installation. Add --yes to replace it."
-                )
-            question = f"Replace the installation in {folder} with the backup of {made}?"
-            typer.confirm(question, abort=True, err=True)
-        done = restore.restore(file, label, folder, actor=actor())
-    lines = [
-        f"Restored the backup of {made} in {folder}.",
-        done.held_calls,
-        "Keys revoked and access withdrawn since the backup are in force again: check them.",
-    ]
+        if backups.state_in(folder) and not yes:
+            confirm(
+                f"Replace the installation in {folder} with the backup of {made}?",
+                unasked=f"{folder} holds an installation. Add --yes to replace it.",
+            )
+        done = backups.restore(file, info, folder, actor=actor())
+    print_status(f"Restored the backup of {made} in {folder}.")
+    print_status(done.held_calls)
+    print_status(
+        "Keys revoked and access withdrawn since the backup are in force again: check them."
+    )
     if done.earlier:
-        lines.append(f"What it replaced is in {done.earlier}; delete that when you are sure.")
-    typer.echo("\n".join(lines), err=True)
+        print_status(f"What it replaced is in {done.earlier}; delete that when you are sure.")
 
 
 def _require_embedded() -> None:

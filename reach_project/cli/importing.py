@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from reach_project.cli import installation
+from reach_project.cli.terminal import print_status
 from runtime.errors import ConfigError
 from runtime.formatting import printable
 
@@ -36,7 +37,12 @@ def import_(
     no_approval: Annotated[bool, typer.Option("--no-approval", help=_NO_APPROVAL)] = False,
 ) -> None:
     """Print a manifest of an upstream's operations, to review and apply. It changes nothing."""
-    installed = _set_up()
+    from reach_project import database
+
+    if installed := installation.exists():
+        installation.connect()
+    else:
+        database.set_up()  # A first import needs no installation.
     from manifests.importing import flow, import_report
     from registry.importers.sources import KINDS
     from runtime import yamltext
@@ -50,13 +56,13 @@ def import_(
         settings=_parse_settings(keys or []),
         sensitive=not no_approval,
     )
-    typer.echo("Reading what the upstream offers…", err=True)
+    print_status("Reading what the upstream offers…")
     proposal = flow.prepare(request, actor=installation.actor(), installed=installed, run=_run)
     only, skip = only or [], skip or []
     proposal.check_patterns([*only, *skip])
     chosen = proposal.choose(only, skip, new=not no_new)
     for line in import_report.lines(proposal, chosen):
-        typer.echo(printable(line), err=True)
+        print_status(printable(line))
     typer.echo(yamltext.dumps(flow.to_manifest(proposal, chosen)), nl=False)
 
 
@@ -82,17 +88,3 @@ def _run(work: Awaitable[Any]) -> Any:
             await client.close()
 
     return asyncio.run(run_and_close())
-
-
-def _set_up() -> bool:
-    """Set up Django, and return whether there is an installation. A first import needs none."""
-    import django
-
-    from reach_project import database
-
-    if installation.exists():
-        installation.connect()
-        return True
-    database.use_settings()
-    django.setup()
-    return False

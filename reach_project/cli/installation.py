@@ -24,7 +24,7 @@ def actor() -> "Actor":
 
 def exists() -> bool:
     from reach_project import home
-    from reach_project.server.embedded.postgres import Postgres
+    from reach_project.server.embedded.services import Postgres
 
     return bool(os.environ.get("DATABASE_URL")) or Postgres(home.folder()).data.exists()
 

@@ -1,6 +1,5 @@
 """The commands that load and print manifests."""
 
-import sys
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ import typer
 
 from reach_project.cli.installation import actor, connect
 from reach_project.cli.policy import print_replay
-from reach_project.cli.terminal import parse_past_time
+from reach_project.cli.terminal import confirm, parse_past_time, print_status
 from runtime.errors import ConfigError
 
 app = typer.Typer()
@@ -42,23 +41,22 @@ def apply(
         shown = run.apply(keep=lambda plan: not dry_run and (yes or not plan.needs_consent))
     typer.echo("\n".join(shown.lines()))
     for warning in shown.warnings:
-        typer.echo(f"Warning: {warning}", err=True)
+        print_status(f"Warning: {warning}")
     if replay:
         print_replay(today, draft, replay)
     if dry_run:
-        typer.echo("This was a dry run: nothing was changed.", err=True)
+        print_status("This was a dry run: nothing was changed.")
         return
     if shown.needs_consent and not yes:
-        if not sys.stdin.isatty():
-            raise ConfigError(
-                "Nothing was changed: this plan removes or overwrites. Add --yes to agree."
-            )
-        typer.confirm("This plan removes or overwrites. Apply it?", abort=True, err=True)
+        confirm(
+            "This plan removes or overwrites. Apply it?",
+            unasked="this plan removes or overwrites. Add --yes to agree.",
+        )
         if run.apply(keep=lambda plan: plan == shown) != shown:
             raise ConfigError(
                 "Nothing was changed: the configuration changed meanwhile. Run it again."
             )
-    typer.echo("Applied." if shown.changes_anything else "Nothing to change.", err=True)
+    print_status("Applied." if shown.changes_anything else "Nothing to change.")
 
 
 @app.command()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reach_project.cli.installation import connect
-from reach_project.cli.terminal import format_value, parse_past_time, print_table
+from reach_project.cli.terminal import format_value, parse_past_time, print_status, print_table
 from runtime.formatting import printable
 
 if TYPE_CHECKING:
@@ -75,9 +75,9 @@ def unused(
         )
     typer.echo(found.proposal, nl=False)
     if found.proposal:
-        typer.echo("Review these rules, then apply them with `reach apply`.", err=True)
+        print_status("Review these rules, then apply them with `reach apply`.")
     else:
-        typer.echo("No rule can be narrower without refusing a call that was made.", err=True)
+        print_status("No rule can be narrower without refusing a call that was made.")
 
 
 def print_replay(today: "Snapshot", draft: "Snapshot", since: datetime) -> None:
@@ -86,22 +86,19 @@ def print_replay(today: "Snapshot", draft: "Snapshot", since: datetime) -> None:
 
     def progress(done: int, total: int) -> None:
         if sys.stderr.isatty():
-            typer.echo(f"{done:,} of {total:,}", err=True, nl=False)
-            typer.echo("\n" if done == total else "\r", err=True, nl=False)
+            print(f"{done:,} of {total:,}", end="\n" if done == total else "\r", file=sys.stderr)
 
-    typer.echo(f"Replaying the calls since {format_value(since)}…", err=True)
+    print_status(f"Replaying the calls since {format_value(since)}…")
     result = replay(today, draft, Period(since, datetime.now(UTC)), progress)
     totals = [f"{calls} {verdict}" for verdict, calls in result.totals.items()]
     totals.append(f"{result.unchanged} unchanged")
     typer.echo(f"Replay of {result.calls} calls: {', '.join(totals)}.")
-    if differences := result.differences:
-        print_table(
-            ("calls", "agent", "capability", "today", "draft", "rule", "samples"),
-            (
-                (d.calls, d.agent, d.name, d.today, d.draft, d.rule, ",".join(d.samples))
-                for d in differences
-            ),
-        )
+    rows = [
+        (one.calls, one.agent, one.name, one.today, one.draft, one.rule, ",".join(one.samples))
+        for one in result.differences
+    ]
+    if rows:
+        print_table(("calls", "agent", "capability", "today", "draft", "rule", "samples"), rows)
 
 
 def _lines(found: "Explanation") -> Iterator[tuple[str, str]]:

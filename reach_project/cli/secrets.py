@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reach_project.cli.installation import actor, connect
-from reach_project.cli.terminal import print_table
+from reach_project.cli.terminal import print_status, print_table
 from runtime.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -38,9 +38,9 @@ def set_secret(
 
     recipients = [actions.find(Connector, one) for one in connector or ()] or _recipients(name)
     for recipient in recipients:
-        typer.echo(f"For {recipient}, toward {recipient.spec().origin()}", err=True)
+        print_status(f"For {recipient}, toward {recipient.spec().origin()}")
     actions.set_secret(name, _value(name), recipients, actor=actor())
-    typer.echo(f"Stored {name}.", err=True)
+    print_status(f"Stored {name}.")
 
 
 @app.command("list")
@@ -49,13 +49,11 @@ def list_secrets() -> None:
     connect()
     from registry.models import Secret
 
-    print_table(
-        ("name", "origin", "connectors", "updated"),
-        (
-            (one.name, one.origin, ",".join(map(str, one.connectors.all())), one.updated_at)
-            for one in Secret.objects.prefetch_related("connectors")
-        ),
+    rows = (
+        (one.name, one.origin, ",".join(map(str, one.connectors.all())), one.updated_at)
+        for one in Secret.objects.prefetch_related("connectors")
     )
+    print_table(("name", "origin", "connectors", "updated"), rows)
 
 
 @app.command("remove")
@@ -66,7 +64,7 @@ def remove_secret(name: str) -> None:
     from registry.models import Secret
 
     actions.remove_secret(actions.find(Secret, name), actor=actor())
-    typer.echo(f"Removed {name}.", err=True)
+    print_status(f"Removed {name}.")
 
 
 def _recipients(name: str) -> list["Connector"]:
@@ -106,7 +104,7 @@ def signing_key(
     from acl.actions import rotate_signing_key
 
     key = rotate_signing_key(revoke=revoke, actor=actor())
-    typer.echo(f"Tokens are now signed with key {key.id}.", err=True)
+    print_status(f"Tokens are now signed with key {key.id}.")
 
 
 @rotation.command("master-key")
@@ -119,9 +117,9 @@ def master_key() -> None:
     if not os.environ.get("REACH_SECRET_KEY"):
         with home.replacing_secret_key() as new_key:
             rotate_master_key(new_key, actor=actor())
-        typer.echo(f"The new key is in {home.folder()}. Back it up.", err=True)
+        print_status(f"The new key is in {home.folder()}. Back it up.")
     elif new_key := os.environ.get("REACH_NEW_SECRET_KEY", ""):
         rotate_master_key(new_key, actor=actor())
-        typer.echo("Set REACH_SECRET_KEY to the new key before any process next starts.", err=True)
+        print_status("Set REACH_SECRET_KEY to the new key before any process next starts.")
     else:
         raise ConfigError("Put the new key in REACH_NEW_SECRET_KEY, and run this again.")

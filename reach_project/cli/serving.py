@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from reach_project.cli.terminal import print_status
+
 app = typer.Typer()
 
 HOST = "127.0.0.1"
@@ -42,7 +44,7 @@ def migrate() -> None:
 
     with run_for_command():
         database.migrate()
-    typer.echo("The database is up to date.", err=True)
+    print_status("The database is up to date.")
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Input and output that commands share: tables, durations, times and password prompts."""
+"""Input and output that commands share: messages, tables, durations, times and prompts."""
 
 import os
 import re
@@ -13,6 +13,11 @@ from runtime.formatting import printable
 
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DURATION = re.compile(r"([0-9]{1,5})([smhdw])")
+
+
+def print_status(message: str) -> None:
+    """Messages go to stderr, so that stdout holds only what a script would read."""
+    typer.echo(message, err=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -49,6 +54,13 @@ def parse_past_time(text: str) -> datetime:
             "Give a duration, as in 7d, or a date, as in 2026-01-31."
         ) from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def confirm(question: str, *, unasked: str) -> None:
+    """End the command unless the person agrees. Without a terminal, `unasked` is the error."""
+    if not sys.stdin.isatty():
+        raise ConfigError(f"Nothing was changed: {unasked}")
+    typer.confirm(question, abort=True, err=True)
 
 
 def ask_password(username: str, *, new: bool = False) -> str:

@@ -7,7 +7,7 @@ from uuid import UUID
 import typer
 
 from reach_project.cli.installation import actor, connect
-from reach_project.cli.terminal import ask_password, print_table
+from reach_project.cli.terminal import ask_password, print_status, print_table
 
 app = typer.Typer(name="ticket", help="Calls that await approval.", no_args_is_help=True)
 calls = typer.Typer(name="call", help="Calls whose outcome is unknown.", no_args_is_help=True)
@@ -36,10 +36,8 @@ def list_tickets() -> None:
         .order_by("created_at")
         .values_list("pk", "agent_name", "capability", "expires_at", Subquery(masked))
     )
-    print_table(
-        ("id", "agent", "capability", "expires", "arguments"),
-        ((*row, json.dumps(arguments, ensure_ascii=False)) for *row, arguments in tickets),
-    )
+    rows = ((*row, json.dumps(arguments, ensure_ascii=False)) for *row, arguments in tickets)
+    print_table(("id", "agent", "capability", "expires", "arguments"), rows)
 
 
 @app.command()
@@ -64,9 +62,9 @@ def _decide(call_id: UUID, username: str, comment: str, *, approve: bool) -> Non
     actor = sign_in(username, ask_password(username))
     ticket = decide(snapshot.load(), call_id, approve=approve, comment=comment, actor=actor)
     if ticket.state == TicketState.OPEN:
-        typer.echo(f"It has {ticket.votes.count()} of {ticket.quorum} approvals.", err=True)
+        print_status(f"It has {ticket.votes.count()} of {ticket.quorum} approvals.")
     else:
-        typer.echo(f"The call to {ticket.capability} is {ticket.state}.", err=True)
+        print_status(f"The call to {ticket.capability} is {ticket.state}.")
 
 
 @calls.command("list")
@@ -76,10 +74,8 @@ def list_calls() -> None:
     from gateway.queues import unknown_calls
 
     unknown = unknown_calls(actor()).order_by("created_at")
-    print_table(
-        ("id", "agent", "capability", "sent"),
-        unknown.values_list("pk", "agent_name", "capability", "created_at"),
-    )
+    rows = unknown.values_list("pk", "agent_name", "capability", "created_at")
+    print_table(("id", "agent", "capability", "sent"), rows)
 
 
 @calls.command()
@@ -95,7 +91,7 @@ def resolve(
 
     person = sign_in(username, ask_password(username))
     actions.resolve(call_id, succeeded=outcome == "succeeded", actor=person)
-    typer.echo(f"The call is settled as {outcome}.", err=True)
+    print_status(f"The call is settled as {outcome}.")
 
 
 @calls.command()
@@ -104,4 +100,4 @@ def hold() -> None:
     connect()
     from gateway.calls.restore_detection import hold_all
 
-    typer.echo(hold_all(actor=actor(), subject="reach call hold"), err=True)
+    print_status(hold_all(actor=actor(), subject="reach call hold"))

@@ -72,7 +72,7 @@ def supervise(children: Sequence[Child]) -> NoReturn:
             exits[child] = [now, *(then for then in exits[child] if now - then < 60)]
             if len(exits[child]) > RESTARTS_A_MINUTE:
                 raise ConfigError(
-                    f"The {child.name} process keeps dying. {child.failure_details()}"
+                    f"The {child.name} process keeps exiting. {child.failure_details()}"
                 )
             _print_status(f"The {child.name} process ended; starting it again.")
             child.begin()

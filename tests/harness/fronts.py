@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from reach_project import home
-from reach_project.server.embedded.postgres import _access
+from reach_project.server.embedded.services import _access
 from tests.harness.requirements import require_program
 from tests.harness.servers import Listening, write_certificate
 
@@ -61,10 +61,10 @@ class PgBouncer(Listening):
         self.url = f"postgresql://reach@{quote(str(self.own), safe='')}:6432/reach"
 
     def launch(self, lock):
-        with _access(self.postgres, self.own) as access:  # it refuses root, as Postgres does
-            postgres, own = access.paths
+        # PgBouncer refuses to run as root, as Postgres does.
+        with _access(self.postgres, self.own) as ([postgres, own], options):
             (self.own / "ini").write_text(POOLER.format(postgres=postgres, own=own))
-            return self.run(require_program("pgbouncer"), f"{own}/ini", **access.options)
+            return self.run(require_program("pgbouncer"), f"{own}/ini", **options)
 
     def is_ready(self):
         return (self.own / ".s.PGSQL.6432").exists()

@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from reach_project import home
-from reach_project.server.embedded import postgres, programs
+from reach_project.server.embedded import programs, services
 from reach_project.server.embedded.child import Service, spawn
 from registry.actions import set_secret
 from registry.models import Capability, Connector
@@ -72,7 +72,7 @@ class Listening(Service):
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
-class Postgres(postgres.Postgres):
+class Postgres(services.Postgres):
     """The embedded one, opened to loopback for users with a password."""
 
     def __init__(self, folder):
@@ -87,7 +87,7 @@ class Postgres(postgres.Postgres):
         )
         opened = ["--listen_addresses=127.0.0.1", f"--port={self.port}", "--ssl=on", "--fsync=off"]
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(postgres, "SERVER_OPTIONS", postgres.SERVER_OPTIONS + opened)
+            patch.setattr(services, "POSTGRES_OPTIONS", services.POSTGRES_OPTIONS + opened)
             return super().launch(lock)
 
 

@@ -34,7 +34,7 @@ def run(host: str, port: int) -> NoReturn:
     folder = _claim_folder()
     ignored = [name for name in ("DATABASE_URL", "REDIS_URL") if os.environ.pop(name, None)]
     if ignored:
-        print(f"The demo keeps to itself: it ignores {' and '.join(ignored)}.", file=sys.stderr)
+        print(f"The demo uses its own data, and ignores {' and '.join(ignored)}.", file=sys.stderr)
     token = secrets.token_urlsafe()
     os.environ.update(REACH_HOME=str(folder), DEMO_SHOP_TOKEN=token)
     with supervisor.serving(host, port) as children:

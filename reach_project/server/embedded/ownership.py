@@ -15,8 +15,7 @@ from typing import IO
 
 from reach_project import home
 from reach_project.server.embedded.child import Service, lock, try_lock
-from reach_project.server.embedded.postgres import Postgres
-from reach_project.server.embedded.redis import Redis
+from reach_project.server.embedded.services import Postgres, Redis
 from runtime.errors import ConfigError
 
 

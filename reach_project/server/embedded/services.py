@@ -1,25 +1,25 @@
-"""The embedded Postgres server."""
+"""The embedded Postgres and Redis servers."""
 
 import os
 import pwd
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reach_project.home import make_private, postgres_socket_folder
+from reach_project.home import make_private, postgres_socket_folder, redis_socket
 from reach_project.server.embedded import programs
 from reach_project.server.embedded.child import Service, spawn
 from runtime.errors import ConfigError
 
 # `--auth=trust` is safe, since the server listens only on a socket in a private folder.
 INITDB_OPTIONS = ["--username=reach", "--auth=trust", "--encoding=UTF8", "--no-locale"]
-SERVER_OPTIONS = [
+POSTGRES_OPTIONS = [
     "--listen_addresses=",
     "--port=5432",
     "--unix_socket_permissions=0700",
@@ -28,6 +28,27 @@ SERVER_OPTIONS = [
     "--log_checkpoints=off",
     "--log_min_error_statement=panic",  # Statements hold callers' data.
 ]
+# Redis holds only data that may be lost, so it saves nothing.
+REDIS_OPTIONS = ["--port", "0", "--unixsocketperm", "700", "--save", "", "--loglevel", "warning"]
+
+
+class Redis(Service):
+    name = "redis"
+
+    def launch(self, lock: int) -> subprocess.Popen[bytes]:
+        path = redis_socket(self.home)
+        with self.log_path.open("a") as log:
+            return spawn(
+                [programs.redis_server(), "--unixsocket", path, *REDIS_OPTIONS],
+                cwd=make_private(path.parent),
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+            )
+
+    def is_ready(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(redis_socket(self.home))) == 0
 
 
 class Postgres(Service):
@@ -48,9 +69,8 @@ class Postgres(Service):
         print(f"Creating a database in {self.data}…", file=sys.stderr)
         staging = self.data.with_suffix(".new")
         shutil.rmtree(staging, ignore_errors=True)
-        with _access(make_private(staging)) as access, self.log_path.open("a") as log:
-            options = {"stdout": log, "stderr": log, "check": True, **access.options}
-            [path] = access.paths
+        with _access(make_private(staging)) as ([path], options), self.log_path.open("a") as log:
+            options |= {"stdout": log, "stderr": log, "check": True}
             try:
                 subprocess.run([bin_folder / "initdb", "-D", path, *INITDB_OPTIONS], **options)
                 subprocess.run(
@@ -80,10 +100,10 @@ class Postgres(Service):
         # We hold the lock, so these are stale even if some other process now has their pid.
         for stale in self.data / "postmaster.pid", sockets / ".s.PGSQL.5432.lock":
             stale.unlink(missing_ok=True)
-        with _access(self.data, sockets, keep=lock) as access, self.log_path.open("a") as log:
-            data_path, socket_path = access.paths
-            command = [bin_folder / "postgres", "-D", data_path, "-k", socket_path, *SERVER_OPTIONS]
-            return spawn(list(map(str, command)), stdout=log, stderr=log, **access.options)
+        with _access(self.data, sockets, keep=lock) as ([data_path, socket_path], options):
+            command = [str(bin_folder / "postgres"), "-D", data_path, "-k", socket_path]
+            with self.log_path.open("a") as log:
+                return spawn([*command, *POSTGRES_OPTIONS], stdout=log, stderr=log, **options)
 
     def is_ready(self) -> bool:
         with suppress(FileNotFoundError):
@@ -91,14 +111,8 @@ class Postgres(Service):
         return False
 
 
-@dataclass(frozen=True)
-class _Access:
-    paths: list[str]
-    options: dict[str, Any]
-
-
 @contextmanager
-def _access(*folders: Path, keep: int | None = None) -> Iterator[_Access]:
+def _access(*folders: Path, keep: int | None = None) -> Iterator[tuple[list[str], dict[str, Any]]]:
     """The paths and the Popen options with which to run a Postgres program on these folders.
 
     Postgres refuses to run as root, so root runs it as another user. That user gets the folders
@@ -107,7 +121,7 @@ def _access(*folders: Path, keep: int | None = None) -> Iterator[_Access]:
     kept = [] if keep is None else [keep]
     options: dict[str, Any] = {"cwd": "/", "env": {"PATH": os.defpath, "LC_ALL": "C"}}
     if os.geteuid() != 0:
-        yield _Access([str(folder) for folder in folders], {**options, "pass_fds": kept})
+        yield [str(folder) for folder in folders], {**options, "pass_fds": kept}
         return
     user = _unprivileged_user(folders[0])
     with ExitStack() as stack:
@@ -118,7 +132,7 @@ def _access(*folders: Path, keep: int | None = None) -> Iterator[_Access]:
             os.fchown(descriptor, user.pw_uid, user.pw_gid)
         options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
         paths = [f"/proc/self/fd/{descriptor}" for descriptor in descriptors]
-        yield _Access(paths, {**options, "pass_fds": kept + descriptors})
+        yield paths, {**options, "pass_fds": kept + descriptors}
 
 
 def _unprivileged_user(data: Path) -> pwd.struct_passwd:

@@ -1,1 +1,0 @@
-"""Backing up and restoring the embedded installation."""
