@@ -93,7 +93,10 @@ def look_for_work() -> None:
 def clean_up() -> None:
     close_old_connections()
     for step in CLEAN_UPS:
-        step()
+        try:
+            step()
+        except Exception:  # A broken file storage must not stop the audit log's retention.
+            log.exception("The clean-up %s failed", step.__name__)
 
 
 @signals.worker_init.connect
