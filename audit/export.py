@@ -44,10 +44,10 @@ def finished(calls: QuerySet[CallRecord]) -> QuerySet[CallRecord]:
 
 
 def export(rows: QuerySet[Any], form: Format, *, actor: Actor, **filters: Any) -> Iterator[bytes]:
-    """The rows as chunks of UTF-8, oldest first. `filters` go into the audit event."""
+    """The rows that the actor may see, oldest first, in UTF-8. The event log gets `filters`."""
     record_event(actor, "audit.export", str(rows.model._meta.model_name), format=form, **filters)
     columns = [field.name for field in rows.model._meta.fields if not field.primary_key]
-    batches = _batches(rows, columns)
+    batches = _batches(actor.restrict(rows), columns)
     if form == "jsonl":
         return ("".join(map(json_line, batch)).encode() for batch in batches)
     lines = ("".join(_csv_line(map(_cell, row.values())) for row in batch) for batch in batches)

@@ -171,6 +171,8 @@ def to_json_line(seal: Seal) -> str:
 
 
 def export(*, latest: bool, actor: Actor) -> Iterator[bytes]:
+    for model in LOGS.values():
+        actor.require("view", model)
     record_event(actor, "audit.export", "seal", latest=latest)
     for log in LOGS:
         for seal in filter(None, [head(log)] if latest else chain(log)):

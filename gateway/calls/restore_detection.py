@@ -25,7 +25,7 @@ from gateway.calls.restore_watermarks import Copies, Copy
 from gateway.models import PENDING, Call, State
 from gateway.outcomes import Execution
 from runtime import postgres
-from runtime.actors import GATEWAY, Actor
+from runtime.actors import GATEWAY, Actor, Forbidden
 from runtime.errors import BackendUnavailable
 from runtime.orm_threads import execute, run_orm
 
@@ -95,6 +95,8 @@ def hold_if_restored(copies: Copies | None = None) -> None:
 
 def hold_all(*, actor: Actor, subject: str) -> str:
     """Hold every unfinished write after a known restore, even if it could not be detected."""
+    if not actor.has_host_access:
+        raise Forbidden
     highest = restore_watermarks.read_blocking().highest
     with transaction.atomic():
         [(*_, latest)] = execute(_INSPECT)

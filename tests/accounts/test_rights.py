@@ -20,10 +20,12 @@ from approvals.models import Ticket
 from approvals.notifications import actions as channels
 from approvals.notifications.credentials import Credentials
 from approvals.notifications.models import Channel
+from audit import export, seals
 from audit.models import CallRecord, Event
 from gateway import actions as gateway_actions
 from gateway import snapshot
 from gateway.calls import actions as calls
+from gateway.calls.restore_detection import hold_all
 from gateway.models import Call
 from gateway.remote_agents import actions as remote_agents
 from gateway.remote_agents.models import HeldOffer, Route
@@ -229,6 +231,11 @@ ACTIONS = {
     "cancel a ticket": (SUPERUSER | {"agent"}, lambda s, a: approvals.cancel(s.ticket, actor=a)),
     "cancel a call": (SUPERUSER | {"agent"}, lambda s, a: calls.cancel(s.ticket, actor=a)),
     "settle a call": (MANAGERS, lambda s, a: calls.resolve(s.unknown, succeeded=True, actor=a)),
+    "hold calls after a restore": (set(), lambda s, a: hold_all(actor=a, subject="A test.")),
+    "export the seals": (
+        SUPERUSER | {"auditor"},
+        lambda s, a: list(seals.export(latest=True, actor=a)),
+    ),
     "add a person": (
         SUPERUSER,
         lambda s, a: people.create_person(f"{s.name}_new", "correct horse 7", actor=a),
@@ -287,6 +294,14 @@ def test_who_may(scene, name):
 def test_who_sees(scene, model, lookup, expected):
     rows = model.objects.filter(**{lookup: scene.name})
     assert {kind for kind, a in scene.actors.items() if a.restrict(rows).exists()} == expected
+
+
+@pytest.mark.parametrize(("model", "lookup"), [(CallRecord, "connector"), (Event, "subject")])
+def test_an_export_holds_only_the_rows_that_its_actor_sees(scene, model, lookup):
+    rows = model.objects.filter(**{lookup: scene.name})
+    for kind, actor in scene.actors.items():
+        exported = b"".join(export.export(rows, "jsonl", actor=actor))
+        assert bool(exported) == actor.restrict(rows).exists(), kind
 
 
 def test_who_may_try_a_capability(scene):
