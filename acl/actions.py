@@ -28,9 +28,8 @@ def create_key(
         key = Key.objects.create(
             id=key_id, agent=agent, digest=key_digest(text), expires_at=expires_at
         )
-        record_change(
-            actor, "key.create", agent.name, key_id=key.id, expires_at=_isoformat(expires_at)
-        )
+        end = expires_at.isoformat() if expires_at else None
+        record_change(actor, "key.create", agent.name, key_id=key.id, expires_at=end)
     return key, text
 
 
@@ -51,7 +50,7 @@ def rotate_keys(agent: Agent, overlap: timedelta, *, actor: Actor) -> tuple[Key,
             key.expires_at = end
             key.save(update_fields=["expires_at"])
             record_change(
-                actor, "key.expire", agent.name, key_id=key.id, expires_at=_isoformat(end)
+                actor, "key.expire", agent.name, key_id=key.id, expires_at=end.isoformat()
             )
         return create_key(agent, actor=actor)
 
@@ -99,7 +98,7 @@ def grant_role(
         grant = Grant.objects.create(
             agent=agent, expires_at=expires_at, granted_by=actor.name, **terms
         )
-        record_change(actor, "grant.create", agent.name, expires_at=_isoformat(expires_at), **terms)
+        record_change(actor, "grant.create", agent.name, expires_at=expires_at.isoformat(), **terms)
     return grant
 
 
@@ -109,7 +108,3 @@ def end_grant(grant: Grant, *, actor: Actor) -> None:
     with config_transaction():
         if Grant.objects.filter(pk=grant.pk, expires_at__gt=now).update(expires_at=now):
             record_change(actor, "grant.end", grant.agent.name, role=grant.role)
-
-
-def _isoformat(moment: datetime | None) -> str | None:
-    return moment.isoformat() if moment else None

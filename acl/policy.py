@@ -121,7 +121,7 @@ class Policy:
         return (self.by_key if credential.startswith(KEY_PREFIX) else self.by_token)(credential)
 
     def by_token(self, token: str) -> Caller | None:
-        """A token dies with its key."""
+        """A token stops working when its key does."""
         try:
             caller, expires = self._read_token(token)
         except LookupError:

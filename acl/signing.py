@@ -16,7 +16,7 @@ from acl.models import SigningKey
 from runtime import keyring
 
 ALGORITHM = "ES256"
-# No token outlives this, so nor need a retired key.
+# No token lasts longer than this, so a retired key is needed only for this long.
 MAX_LIFETIME = timedelta(hours=1)
 
 

@@ -82,15 +82,16 @@ async def _send_stream(response: StreamingHttpResponse, send: Send) -> None:
 
 
 async def _until_caller_leaves(sending: Awaitable[None], receive: Receive) -> None:
-    async def leaving() -> None:
+    async def wait_for_disconnect() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
 
-    sent, left = asyncio.ensure_future(sending), asyncio.ensure_future(leaving())
+    sent = asyncio.ensure_future(sending)
+    disconnected = asyncio.ensure_future(wait_for_disconnect())
     try:
-        await asyncio.wait([sent, left], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([sent, disconnected], return_when=asyncio.FIRST_COMPLETED)
     finally:
-        sent.cancel(), left.cancel()
+        sent.cancel(), disconnected.cancel()
     with suppress(asyncio.CancelledError):
         await sent
 
@@ -111,10 +112,10 @@ def _watch_stop_signals() -> None:
     """Uvicorn reports a shutdown only after all requests have ended, so long polls need this."""
     loop = asyncio.get_running_loop()
 
-    def noticed(servers_handler: Any, *arguments: Any) -> None:
+    def on_signal(servers_handler: Any, *arguments: Any) -> None:
         loop.call_soon_threadsafe(background.stopping.set)
         servers_handler(*arguments)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         if callable(handler := signal.getsignal(number)):
-            signal.signal(number, partial(noticed, handler))
+            signal.signal(number, partial(on_signal, handler))

@@ -252,6 +252,3 @@ def _masked_head(text: str, length: int) -> str:
         position = max(position, end)
     pieces.append(text[position:length])
     return "".join(pieces) + (CUT if len(text) > length else "")
-
-
-PLAIN = Masker(None, None, False)

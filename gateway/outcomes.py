@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -174,8 +174,3 @@ class Refusal(Exception):
 
     def __init__(self, code: Code, message: str, **details: Any) -> None:
         self.outcome = failure(code, message, **details)
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> Self:
-        assert outcome.error
-        return cls(outcome.error.code, outcome.message or "", **outcome.error.details)

@@ -11,7 +11,7 @@ from registry.catalogue import Catalogue, CompiledConnector
 from runtime import background, keyring, postgres, resources
 from runtime.batching import batched
 from runtime.models import Installation
-from runtime.orm_threads import run_orm
+from runtime.orm_threads import execute, run_orm
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ def load(previous: Snapshot | None = None) -> Snapshot:
     outermost = not connection.in_atomic_block
     with transaction.atomic():
         if outermost:
-            connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         generation = Installation.objects.get().generation
         catalogue = (previous.catalogue if previous else Catalogue()).reloaded()
         policy = Policy(previous.policy if previous else None)

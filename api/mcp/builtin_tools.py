@@ -102,9 +102,9 @@ async def _read(mcp: McpRequest, request: Request) -> tuple[ToolResult, str]:
 async def _find(mcp: McpRequest, request: Request) -> tuple[ToolResult, str]:
     asked = of_builtin_tool(request.arguments, FindTools)
     tools = await finder.find(mcp.snapshot, mcp.listing_caller(), asked.query, asked.limit)
-    board = await health.current()
+    table = await health.current()
     found = [
-        jsontext.loads(bytes(board.definition(tool, "mcp"))) | {"health": board.of(tool)}
+        jsontext.loads(bytes(table.definition(tool, "mcp"))) | {"health": table.of(tool)}
         for tool in tools
     ]
     outcome = outcomes.success({"tools": found})

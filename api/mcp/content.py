@@ -28,7 +28,7 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _FILE = re.compile(f'"file":"({FILE_PREFIX}[0-9a-f]+)"')
 _FIRST_REVISION_WITH_LINKS = "2025-06-18"
 _URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:\S+")
-_NOT_AS_PROMISED = (
+_SCHEMA_MISMATCH = (
     "The call succeeded, so do not repeat it. It is marked as an error only because what is "
     "shown here does not fit the tool's output schema."
 )
@@ -61,13 +61,13 @@ async def result(mcp: McpRequest, answer: ToolResult) -> Message:
         blocks += await _file_blocks(mcp, blocks)
         blocks += map(_content_block, outcome.content or ())
 
-    if tool and answer.by_name and not outcome.error and _promises_structure(tool):
+    if tool and answer.by_name and not outcome.error and _lists_output_schema(tool):
         # Clients throw away any other result that does not fit, and the model sees none of it.
         if isinstance(outcome.data, dict) and tool.output_validator.is_valid(outcome.data):
             reply["structuredContent"] = outcome.data
         else:
             reply["isError"] = True
-            notes += [_NOT_AS_PROMISED] if outcome.code == 0 else []
+            notes += [_SCHEMA_MISMATCH] if outcome.code == 0 else []
     reply["content"] = [*blocks, _text("\n".join(notes))] if notes else blocks
     return reply
 
@@ -87,17 +87,15 @@ def _notes(outcome: Outcome) -> list[str]:
     return notes
 
 
-def _promises_structure(tool: Tool) -> bool:
+def _lists_output_schema(tool: Tool) -> bool:
     if not tool.spec.output_schema:
         return False
     return len(msgspec.json.decode(tool.definition("mcp"), type=_Listed).output_schema) > 0
 
 
 def _text(data: Any) -> Message:
-    return {
-        "type": "text",
-        "text": data if isinstance(data, str) else jsontext.dumps(data).decode(),
-    }
+    text = data if isinstance(data, str) else jsontext.dumps(data).decode()
+    return {"type": "text", "text": text}
 
 
 def _relayed(data: Any) -> list[Message]:
@@ -127,22 +125,22 @@ def _is_resource(part: Any) -> bool:
     return False
 
 
-async def _file_blocks(mcp: McpRequest, said: list[Message]) -> list[Message]:
-    """Blocks for the files that `said` describes. If the storage fails, they are left out."""
-    named = [reference for block in said for reference in _FILE.findall(block.get("text", ""))]
+async def _file_blocks(mcp: McpRequest, text_blocks: list[Message]) -> list[Message]:
+    """Blocks for the files that the text describes. If the storage fails, they are left out."""
+    named = [ref for block in text_blocks for ref in _FILE.findall(block.get("text", ""))]
     if not named:
         return []
-    references, room, made = list(dict.fromkeys(named))[:MAX_FILES], MAX_INLINE_BYTES, []
+    references, room, blocks = list(dict.fromkeys(named))[:MAX_FILES], MAX_INLINE_BYTES, []
     with suppress(BackendUnavailable, OSError):
         found = await release.find_blobs(mcp.snapshot, mcp.caller, references)
         for blob in filter(None, map(found.get, references)):
             kind = blob.content_type.partition(";")[0].strip().lower()
             if (kind in _PICTURES or kind.startswith("audio/")) and 0 < blob.size <= room:
                 room -= blob.size
-                made.append(await _inline_file(blob, kind))
+                blocks.append(await _inline_file(blob, kind))
             else:
-                made.append(_file_link(blob, mcp.revision))
-    return made
+                blocks.append(_file_link(blob, mcp.revision))
+    return blocks
 
 
 async def _inline_file(blob: Blob, kind: str) -> Message:
@@ -153,6 +151,6 @@ async def _inline_file(blob: Blob, kind: str) -> Message:
 def _file_link(blob: Blob, revision: str) -> Message:
     uri = f"{settings.REACH_PUBLIC_URL}/results/{blob.id}"
     if revision < _FIRST_REVISION_WITH_LINKS:
-        return {"type": "text", "text": f"The file {blob.name} is at {uri}"}
+        return _text(f"The file {blob.name} is at {uri}")
     described = {"name": blob.name, "mimeType": blob.content_type, "size": blob.size}
     return {"type": "resource_link", "uri": uri, **described}

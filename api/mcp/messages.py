@@ -161,11 +161,8 @@ def parse_messages(http: HttpRequest) -> RpcMessage | list[RpcMessage]:
 def parse_request(
     http: HttpRequest, snapshot: Snapshot, caller: Caller, message: RpcMessage
 ) -> McpRequest:
-    if (
-        message.jsonrpc != "2.0"
-        or message.method is None
-        or (request_id := message.request_id) is None
-    ):
+    request_id = message.request_id
+    if message.jsonrpc != "2.0" or message.method is None or request_id is None:
         raise JsonRpcError(INVALID_REQUEST, 'A request needs "jsonrpc": "2.0", an id and a method.')
     try:
         params: Params = _params.decode(message.params) or _NO_PARAMS

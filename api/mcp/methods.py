@@ -16,8 +16,8 @@ from gateway.checks.visibility import visible_tools
 from gateway.outcomes import Refusal
 from search import health
 
-# What a caller may use can change at any moment, and is nobody else's business.
-_NOT_KEPT = {"ttlMs": 0, "cacheScope": "private"}
+# What a caller may use can change at any moment, and is private to that caller.
+_NOT_CACHEABLE = {"ttlMs": 0, "cacheScope": "private"}
 _INSTRUCTIONS = (
     "Report only what a tool returned. If a call fails, or is waiting for approval, tell the user "
     "so and invent no result."
@@ -55,7 +55,7 @@ async def _discover(mcp: McpRequest) -> Message:
         "capabilities": {"tools": {}, "extensions": {tasks.EXTENSION: {}}},
         "instructions": _INSTRUCTIONS,
         "_meta": {"io.modelcontextprotocol/serverInfo": _server()},
-        **_NOT_KEPT,
+        **_NOT_CACHEABLE,
     }
 
 
@@ -67,15 +67,15 @@ async def _list_tools(mcp: McpRequest) -> Message:
     """All in one page, since many clients never ask for a second."""
     if mcp.params.cursor:
         raise JsonRpcError(INVALID_PARAMS, "There is no such cursor: the list has one page.", 200)
-    board = await health.current()
+    table = await health.current()
 
     def definitions() -> list[msgspec.Raw]:
         visible = visible_tools(mcp.snapshot, mcp.listing_caller())
-        return [board.definition(tool, "mcp") for tool in visible]
+        return [table.definition(tool, "mcp") for tool in visible]
 
     searching = query(mcp.http, Mode).mode == "search"
     tools = builtin_tools.FOR_SEARCH if searching else await asyncio.to_thread(definitions)
-    return {"tools": [*tools, *builtin_tools.FOR_ALL], **(_NOT_KEPT if mcp.stateless else {})}
+    return {"tools": [*tools, *builtin_tools.FOR_ALL], **(_NOT_CACHEABLE if mcp.stateless else {})}
 
 
 @cache

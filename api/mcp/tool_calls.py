@@ -31,11 +31,12 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
     if name is None:
         raise JsonRpcError(INVALID_PARAMS, "Name the tool in params.name.")
     try:
-        request = _request(mcp, name, _arguments(mcp), stream)
+        arguments = envelope.parse_json(bytes(mcp.params.arguments), depth=1)
+        request = _request(mcp, name, arguments, stream)
         if name == messages.CALL_TOOL:
             inner = of_builtin_tool(request.arguments, builtin_tools.CallTool)
-            given = None if inner.arguments is UNSET else inner.arguments
-            request = _request(mcp, inner.name, given, stream)
+            arguments = None if inner.arguments is UNSET else inner.arguments
+            request = _request(mcp, inner.name, arguments, stream)
         if request.name in builtin_tools.HANDLERS:
             return await builtin_tools.run(mcp, request)
     except Refusal as refusal:
@@ -76,10 +77,6 @@ def _request(mcp: McpRequest, name: str, arguments: Any, stream: Stream | None) 
     fields = {"tool_name": name, "arguments": arguments, "message_id": meta.message_id}
     body = envelope.convert(fields | {"metadata": metadata}, envelope.Envelope)
     return envelope.to_request("mcp", body, headers, len(mcp.params.arguments), stream)
-
-
-def _arguments(mcp: McpRequest) -> Any:
-    return envelope.parse_json(bytes(mcp.params.arguments), depth=1)
 
 
 def wants_progress(mcp: McpRequest) -> bool:

@@ -48,22 +48,18 @@ class Mcp(AgentAPIView):
 async def _answer(
     http: HttpRequest, snapshot: Snapshot, caller: Caller, message: RpcMessage, *, alone: bool
 ) -> HttpResponseBase:
-    is_call = message.method == "tools/call"
-    if (
-        message.method
-        and message.method.startswith("notifications/")
-        and message.request_id is None
-    ):
+    method = message.method or ""
+    if method.startswith("notifications/") and message.request_id is None:
         return HttpResponse(status=202)
     try:
         mcp = messages.parse_request(http, snapshot, caller, message)
-        if not is_call:
-            return json_response(await methods.answer(mcp, message.method or ""))
+        if method != "tools/call":
+            return json_response(await methods.answer(mcp, method))
         if alone and tool_calls.wants_progress(mcp):
             return await tool_calls.respond_with_progress(mcp)
         return json_response(await tool_calls.finish(mcp, await tool_calls.start(mcp)))
     except JsonRpcError as error:
-        if is_call:
+        if method == "tools/call":
             await _audit(snapshot, caller, error)
         return _error_response(error, message.request_id)
 

@@ -99,7 +99,7 @@ async def _grant(request: HttpRequest) -> TokenReply:
     if holder is None or holder.agent.name != name:
         await authentication.audit_rejection(request, key)
         raise OAuthFailure("invalid_client", "Give the agent's name and one of its current keys.")
-    restrictions = _narrowing(asked)
+    restrictions = _restrictions(asked)
     try:
         token = tokens.issue(policy, holder, restrictions, asked.expires_in)
     except tokens.Widens as widens:
@@ -140,7 +140,7 @@ def _basic(request: HttpRequest) -> tuple[str, str] | None:
     return None
 
 
-def _narrowing(asked: TokenRequest) -> TokenRestrictions:
+def _restrictions(asked: TokenRequest) -> TokenRestrictions:
     try:
         scopes = asked.scope and tuple(map(checked_pattern, asked.scope.split()))
     except ValueError as error:

@@ -74,8 +74,7 @@ class Results(AgentAPIView):
         also={200: "*/*", 206: "*/*"},
     )
     async def get(self, request: HttpRequest, ref: str) -> HttpResponseBase:
-        snapshot, caller = self.snapshot, self.caller
-        if (blob := (await release.find_blobs(snapshot, caller, [ref])).get(ref)) is None:
+        if (blob := (await release.find_blobs(self.snapshot, self.caller, [ref])).get(ref)) is None:
             raise Refusal(Code.NOT_FOUND, "You have no such result or file; it may have expired.")
         asked = _RANGE.fullmatch(request.META.get("HTTP_RANGE", ""))
         if blob.is_result and not asked:

@@ -52,10 +52,10 @@ class Instance(AgentAPIView):
         snapshot, caller = self.snapshot, _key_holder(self.caller)
         try:
             asked = _read(request.body)
-            where = await _locate(caller, asked, request.META.get("REMOTE_ADDR", ""))
-            standing = await run_orm(
+            address = await _locate(caller, asked, request.META.get("REMOTE_ADDR", ""))
+            statuses = await run_orm(
                 lambda: actions.register(
-                    instance_id, where, asked.capabilities, actor=AgentActor(caller)
+                    instance_id, address, asked.capabilities, actor=AgentActor(caller)
                 )
             )
         except ConfigError as error:
@@ -63,7 +63,7 @@ class Instance(AgentAPIView):
             await audit.commit_event(audit.event(name, "instance.refuse", name, reason=reason))
             code = Code.DENIED if isinstance(error, Forbidden) else Code.BAD_REQUEST
             raise Refusal(code, f"Nothing was registered. {reason}") from None
-        return _reply_to_instance(snapshot, caller, capabilities=standing)
+        return _reply_to_instance(snapshot, caller, capabilities=statuses)
 
     @openapi.operation("deregister_instance", "Send an instance no more calls", replies=_REPLIES)
     async def delete(self, request: HttpRequest, instance_id: UUID) -> HttpResponse:

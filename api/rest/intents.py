@@ -43,20 +43,19 @@ class MatchIntent(AgentAPIView):
         replies={200: Candidates, 413: Outcome, **openapi.LISTING_ERRORS},
     )
     async def post(self, request: HttpRequest) -> HttpResponse:
-        snapshot, caller = self.snapshot, self.caller
         asked = envelope.parse(request.body, Intent)
-        call = Invocation.start(snapshot, caller, _request(asked, request))
-        if caller.delegation == "invalid":
+        call = Invocation.start(self.snapshot, self.caller, _request(asked, request))
+        if self.caller.delegation == "invalid":
             raise Refusal(Code.DENIED, INVALID_CONTEXT)
         tools.require_role(call.request.role, call.roles)
         await finder.load()
         from search import intents
 
         fits = await intents.match_intent(call, asked.intent, asked.limit)
-        board = await health.current()
+        table = await health.current()
         candidates = [
             Candidate(
-                **msgspec.structs.asdict(tools.described(fit.tool, board)),
+                **msgspec.structs.asdict(tools.described(fit.tool, table)),
                 needs_approval=fit.needs_approval,
                 dropped=fit.dropped,
                 lessons=fit.lessons,

@@ -61,12 +61,11 @@ class Tools(AgentAPIView):
         replies={200: ToolList, 304: None, **openapi.LISTING_ERRORS},
     )
     async def get(self, request: HttpRequest) -> HttpResponse:
-        snapshot, caller = self.snapshot, self.caller
         wanted = query(request, ToolFilter)
-        tools, board = await _chosen(snapshot, caller, wanted), await health.current()
+        tools, table = await _chosen(self.snapshot, self.caller, wanted), await health.current()
 
         def listed() -> bytes:
-            return jsontext.dumps({"tools": [board.definition(t, wanted.format) for t in tools]})
+            return jsontext.dumps({"tools": [table.definition(t, wanted.format) for t in tools]})
 
         response = json_response(await asyncio.to_thread(listed))
         response["ETag"] = etag = f'"{sha256(response.content).hexdigest()[:32]}"'
@@ -82,12 +81,11 @@ class Capabilities(AgentAPIView):
         replies={200: CapabilityList, **openapi.LISTING_ERRORS},
     )
     async def get(self, request: HttpRequest) -> HttpResponse:
-        snapshot, caller = self.snapshot, self.caller
-        tools = await _chosen(snapshot, caller, query(request, Filter))
-        board = await health.current()
+        tools = await _chosen(self.snapshot, self.caller, query(request, Filter))
+        table = await health.current()
 
         def listed() -> bytes:
-            return jsontext.dumps(CapabilityList([described(tool, board) for tool in tools]))
+            return jsontext.dumps(CapabilityList([described(tool, table) for tool in tools]))
 
         return json_response(await asyncio.to_thread(listed))
 
@@ -105,7 +103,7 @@ async def _chosen(snapshot: Snapshot, caller: Caller, wanted: Filter) -> list[To
     return (await asyncio.to_thread(visible_tools, snapshot, caller))[: wanted.limit]
 
 
-def described(tool: Tool, board: health.HealthTable) -> CapabilityInfo:
+def described(tool: Tool, table: health.HealthTable) -> CapabilityInfo:
     spec = tool.spec
     return CapabilityInfo(
         name=tool.name,
@@ -115,6 +113,6 @@ def described(tool: Tool, board: health.HealthTable) -> CapabilityInfo:
         sensitive=spec.approval_policy is not None,
         cost=spec.cost,
         version=tool.version,
-        health=board.of(tool),
+        health=table.of(tool),
         output_schema=spec.output_schema and subschemas.unmarked(spec.output_schema),
     )

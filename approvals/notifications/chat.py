@@ -61,6 +61,9 @@ async def wecom(message: Message, credentials: Credentials) -> None:
     _raise_if_refused(await _post(credentials.url, payload), "errcode", "errmsg", credentials)
 
 
+SENDERS = {"slack": slack, "feishu": feishu, "dingtalk": dingtalk, "wecom": wecom}
+
+
 def _signature(key: str, text: str) -> str:
     return b64encode(hmac.digest(key.encode(), text.encode(), "sha256")).decode()
 

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from approvals.notifications import chat, outbox
-from approvals.notifications.credentials import Credentials, load_credentials
+from approvals.notifications.credentials import load_credentials
 from approvals.notifications.messages import build_message
 from approvals.notifications.models import Notification
 from approvals.notifications.specs import MailSpec
@@ -23,13 +23,6 @@ from runtime.errors import BackendUnavailable, ConfigError
 from runtime.orm_threads import run_orm
 
 log = logging.getLogger(__name__)
-
-_CHAT_SENDERS = {
-    "slack": chat.slack,
-    "feishu": chat.feishu,
-    "dingtalk": chat.dingtalk,
-    "wecom": chat.wecom,
-}
 
 
 def jobs() -> list[Job]:
@@ -52,9 +45,7 @@ async def _attempt(notification: Notification) -> None:
     problem, retry = "", True
     try:
         async with asyncio.timeout(outbox.LEASE.seconds / 2):
-            await _send(
-                notification, await run_orm(partial(load_credentials, notification.channel))
-            )
+            await _send(notification)
     except SendError as error:
         # Even a refusal is tried again, since an operator may fix its cause.
         problem, retry = str(error), not isinstance(error, outbox.PartlySent)
@@ -73,7 +64,8 @@ async def _attempt(notification: Notification) -> None:
     )
 
 
-async def _send(notification: Notification, credentials: Credentials) -> None:
+async def _send(notification: Notification) -> None:
+    credentials = await run_orm(partial(load_credentials, notification.channel))
     spec, message = notification.channel.spec(), build_message(notification)
     if isinstance(spec, MailSpec):
         from approvals.notifications import mail  # Most workers never need to import this.
@@ -93,4 +85,4 @@ async def _send(notification: Notification, credentials: Credentials) -> None:
             body=jsontext.dumps(body),
         )
     else:
-        await _CHAT_SENDERS[spec.type](message, credentials)
+        await chat.SENDERS[spec.type](message, credentials)

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
 from approvals.models import Ticket, TicketState
 from approvals.notifications.models import TEST, Notification
 from connectors.base import SendError
+from runtime.orm_threads import execute
 
 # How long one attempt may take before another worker takes it over.
 LEASE = timedelta(seconds=60)
@@ -17,6 +18,8 @@ LEASE = timedelta(seconds=60)
 MAX_ATTEMPTS = 35
 # The seconds between two messages that each service's rate limit allows.
 _MIN_INTERVAL_S = {"slack": 1, "feishu": 0.6, "dingtalk": 3.1, "wecom": 3.1}
+# A lock with two keys cannot collide with the one-key locks that calls take.
+_TRY_LOCK = "SELECT pg_try_advisory_xact_lock(hashtext('claim notices'), 0)"
 
 
 class PartlySent(SendError):
@@ -30,7 +33,8 @@ def claim() -> Sequence[Notification]:
     if not due.exists():
         return []
     with transaction.atomic():
-        if not _try_lock():
+        [(is_only_claimer,)] = execute(_TRY_LOCK)
+        if not is_only_claimer:
             return []
         waiting = Ticket.objects.filter(state=TicketState.OPEN, expires_at__gt=now)
         obsolete = due.filter(ticket__isnull=False).exclude(ticket__in=waiting)
@@ -43,9 +47,8 @@ def claim() -> Sequence[Notification]:
         ready = ready.alias(is_ticket=Q(ticket__isnull=False)).order_by(
             "channel_id", "is_ticket", "due_at"
         )
-        claimed = list(
-            filter(_within_rate_limit, ready.distinct("channel_id").select_related("channel"))
-        )
+        first_of_each = ready.distinct("channel_id").select_related("channel")
+        claimed = list(filter(_within_rate_limit, first_of_each))
         for notification in claimed:
             notification.state = Notification.State.SENDING
             notification.tried_at, notification.due_at = now, now + LEASE
@@ -63,14 +66,6 @@ def record_attempt(notification: Notification, error: str, *, retry: bool) -> No
     text = "".join(filter(str.isprintable, error))[:300]
     still_claimed = Notification.objects.filter(pk=notification.pk, attempts=notification.attempts)
     still_claimed.update(state=state, due_at=due_at, error=text)
-
-
-def _try_lock() -> bool:
-    """Whether this transaction is now the only one that may claim notifications."""
-    with connection.cursor() as cursor:
-        # A lock with two keys cannot collide with the one-key locks that calls take.
-        cursor.execute("SELECT pg_try_advisory_xact_lock(hashtext('claim notices'), 0)")
-        return bool(cursor.fetchone()[0])
 
 
 def _within_rate_limit(notification: Notification) -> bool:

@@ -30,12 +30,12 @@ class Dispatcher:
         if not most:
             return False
         connectors = (await snapshot.current()).catalogue.connectors.values()
-        rooms = {
+        free_slots = {
             connector.name: room
             for connector in connectors
             if (room := guard_of(connector).free_slots()) < most
         }
-        if not (calls := await transitions.claim(most, rooms)):
+        if not (calls := await transitions.claim(most, free_slots)):
             return False
         try:
             if any(stored.effect != "read" for stored in calls):

@@ -181,7 +181,7 @@ async def request_to_repeat(snapshot: Snapshot, caller: Caller, request: Request
 
 
 def _obstacle_to_repeat(earlier: Call, key: str) -> Call | None:
-    """The call itself if its outcome is open, or an identical one that is later or unknown."""
+    """The call itself if its outcome is not known, or an identical one that is later or unknown."""
     if earlier.pending or earlier.state == State.UNKNOWN:
         return earlier
     if Call.objects.filter(message_key=key).exists():

@@ -15,6 +15,7 @@ from runtime.errors import BackendUnavailable
 
 CHANNEL = "reach:calls"
 
+log = logging.getLogger(__name__)
 _listeners: dict[str, set[asyncio.Event]] = defaultdict(set)
 _unsent: list[str] = []
 
@@ -65,9 +66,6 @@ async def _send() -> None:
     _unsent.clear()
     with redis.translate_errors():
         await redis.client().publish(CHANNEL, message)
-
-
-log = logging.getLogger(__name__)
 
 
 def wake_worker() -> None:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import msgspec
-from django.db import connection, transaction
+from django.db import transaction
 
 from audit.models import CallRecord
 from audit.writer import Row
@@ -17,6 +18,7 @@ from gateway.models import Call, State
 from gateway.outcomes import Code, Execution, Metadata, Outcome
 from runtime import postgres
 from runtime.batching import batched
+from runtime.orm_threads import execute
 
 # How long a lease on a running call lasts, unless its process renews it.
 LEASE_S = 10
@@ -178,19 +180,16 @@ def commit_blocking(*moves: Move) -> set[str]:
     """Like `commit`, but in the ORM's transaction. Returns the ids of the calls that moved."""
     if not moves:
         return set()
-    with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute(_MOVE, [postgres.json_batch(moves)])
-        moved = {call_id for (call_id,) in cursor.fetchall()}
+    with transaction.atomic():
+        moved = {call_id for (call_id,) in execute(_MOVE, [postgres.json_batch(moves)])}
         transaction.on_commit(partial(pubsub.publish_blocking, moved))
     return moved
 
 
-async def claim(most: int, rooms: Mapping[str, int]) -> list[Call]:
+async def claim(most: int, free_slots: Mapping[str, int]) -> list[Call]:
     """Start the most urgent queued calls, and no more for a connector than it has room for."""
-    rows = await postgres.connection("claims").rows(_CLAIM, postgres.json_batch(rooms), most)
-    return sorted(
-        map(store.from_row, rows), key=lambda stored: (stored.priority, stored.created_at)
-    )
+    rows = await postgres.connection("claims").rows(_CLAIM, postgres.json_batch(free_slots), most)
+    return sorted(map(store.from_row, rows), key=attrgetter("priority", "created_at"))
 
 
 def _state_after(outcome: Outcome) -> State:
@@ -203,11 +202,7 @@ async def commit(moves: list[Move]) -> list[bool]:
     if len({move.id for move in moves}) < len(moves):
         # One statement moves a row only once. On this error, the batcher sends each move alone.
         raise ValueError("A call is moved twice in one batch.")
-    moved = {
-        call_id
-        for (call_id,) in await postgres.connection("transitions").rows(
-            _MOVE, postgres.json_batch(moves)
-        )
-    }
+    rows = await postgres.connection("transitions").rows(_MOVE, postgres.json_batch(moves))
+    moved = {call_id for (call_id,) in rows}
     pubsub.publish(moved)
     return [move.id in moved for move in moves]

@@ -1,6 +1,5 @@
 """Validating a call's arguments, and screening them for path traversal and command injection."""
 
-from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from acl.callers import Caller
 from gateway import outcomes
 from gateway.invocation import CheckResult, Failure, Invocation
-from gateway.outcomes import Code, Outcome, Refusal
+from gateway.outcomes import Code, Refusal
 from registry.arguments import InvalidArguments
 from registry.catalogue import Tool
 from runtime import jsontext
@@ -59,7 +58,7 @@ def of_builtin_tool(given: Any, shape: type[Shape]) -> Shape:
         return msgspec.convert(given, shape, strict=False)
     except msgspec.ValidationError as error:
         problems = [{"path": "", "message": str(error)[:300]}]
-        raise Refusal.of(_bad_arguments(Code.VALIDATION_ERROR, problems)) from None
+        raise Refusal(Code.VALIDATION_ERROR, _message(problems), problems=problems) from None
 
 
 def as_object(given: Any) -> dict[str, Any]:
@@ -75,13 +74,13 @@ def as_object(given: Any) -> dict[str, Any]:
 
 
 def _failed(result: CheckResult, code: Code, problems: list[Any]) -> CheckResult:
-    return replace(result, failure=Failure(code, partial(_bad_arguments, code, problems)))
+    failure = Failure(code, lambda: outcomes.failure(code, _message(problems), problems=problems))
+    return replace(result, failure=failure)
 
 
-def _bad_arguments(code: Code, problems: list[Any]) -> Outcome:
+def _message(problems: list[Any]) -> str:
     listed = " ".join(
         f"{problem['path']}: {problem['message']}".removeprefix(": ").rstrip(".") + "."
         for problem in problems[:_PROBLEMS_IN_MESSAGE]
     )
-    message = f"Nothing was done, because of the arguments. {listed} Correct them and call again."
-    return outcomes.failure(code, message, problems=problems)
+    return f"Nothing was done, because of the arguments. {listed} Correct them and call again."

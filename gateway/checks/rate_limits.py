@@ -98,7 +98,7 @@ def _trace_key(call: Invocation, tool: Tool) -> str:
 
 
 def _buckets(call: Invocation, tool: Tool) -> list[Bucket]:
-    """Calls that name no session, user or tenant share one bucket, so that is no way round."""
+    """Calls that name no session, user or tenant share one bucket, so they are limited too."""
     agent, spec = call.caller.agent, call.caller.agent.spec
     buckets: list[Bucket] = []
     if limit := tool.spec.rate_limit:

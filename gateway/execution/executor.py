@@ -104,8 +104,8 @@ def _as_send_error(tool: Tool, error: Exception, timeout_ms: int) -> SendError:
 
 
 def _update_breaker(guard: ConnectorGuard, error: SendError) -> None:
-    """A refusal or a tool's own error shows that the upstream works. A 429 shows nothing."""
-    if isinstance(error, ToolFailed) or (error.refused and not error.transient):
+    """A 429 counts as neither a success nor a failure."""
+    if upstream_outcomes.is_definite_answer(error):
         guard.record_success()
     elif error.transient and not (error.refused or isinstance(error, LostWithOneServer)):
         guard.record_failure()

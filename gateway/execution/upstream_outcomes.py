@@ -93,10 +93,15 @@ def on_error(tool: Tool, error: SendError, in_doubt: bool) -> Outcome:
     )
 
 
-def not_set_up(fault: str) -> Outcome:
+def is_definite_answer(error: SendError) -> bool:
+    """Whether the upstream works, and refused this call for good or reported the tool's error."""
+    return isinstance(error, ToolFailed) or (error.refused and not error.transient)
+
+
+def not_set_up(reason: str) -> Outcome:
     return outcomes.failure(
         Code.UNAVAILABLE,
-        f"This tool is not set up, so nothing was sent: {fault}. An operator must put that right. "
+        f"This tool is not set up, so nothing was sent: {reason}. An operator must put that right. "
         + NO_DATA,
         retryable=False,
     )
@@ -117,7 +122,7 @@ def _add_rest_of_reply(outcome: Outcome, tool: Tool, outbound: Outbound) -> None
 
 
 def _advice(tool: Tool, error: SendError) -> str:
-    if isinstance(error, ToolFailed) or (error.refused and not error.transient):
+    if is_definite_answer(error):
         return "If its answer shows a mistake in the arguments, correct it and call again."
     if error.refused and tool.effect != "read":
         return "It may work later, as a new call with a new message_id."

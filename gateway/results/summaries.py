@@ -3,27 +3,20 @@
 import logging
 from collections.abc import AsyncIterator
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
-from acl.callers import Owner
+from gateway.invocation import Invocation
+from gateway.models import Blob, Call
 from gateway.outcomes import Outcome
 from gateway.results import storage
 from runtime import jsontext
 
 SUMMARY_CHARS = 2000
 
+# Where data came from: a call in flight, a stored call, or a stored result.
+Source = Invocation | Call | Blob
+
 log = logging.getLogger(__name__)
-
-
-class Source(Protocol):
-    """Where data came from: a call in flight, a stored call, or a stored result."""
-
-    @property
-    def owner(self) -> Owner: ...
-    @property
-    def capability(self) -> str: ...
-    @property
-    def session_id(self) -> str: ...
 
 
 async def store_and_summarise(outcome: Outcome, source: Source, limit: int) -> None:

@@ -1,6 +1,5 @@
 """Why a call would be allowed or refused: the pipeline's own checks, with their reasons kept."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,8 +64,7 @@ class Explanation:
 def explain(snapshot: Snapshot, caller: Caller, name: str, given: Any) -> Explanation:
     """`given` is the arguments, as an object or as JSON text."""
     if isinstance(given, str):
-        with suppress(jsontext.BadJson):
-            given = jsontext.loads(given)
+        given = jsontext.loads_or_text(given)
     call = Invocation.start(snapshot, caller, Request("explain", name, given))
     checks = call.checks = sequence.run(call)
     verdict, matches = Verdict.of(checks), checks.matches

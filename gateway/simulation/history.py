@@ -10,6 +10,7 @@ import msgspec
 from django.db import connection, transaction
 
 from acl.callers import Caller, CompiledAgent, TokenRestrictions
+from runtime.orm_threads import execute
 
 # Only the first row of each call is read. The query leaves out calls that rules do not decide:
 # `confirm` checks, trials in the console, repeats of a message id, and malformed requests.
@@ -136,15 +137,13 @@ def calls(period: Period, pairs: Collection[tuple[str, str]]) -> Iterator[PastCa
 def _rows(sql: str, values: dict[str, Any]) -> Iterator[tuple[CallSignature, list[Any]]]:
     # Outside a transaction, Postgres would copy the whole result before giving the first row.
     with transaction.atomic():
-        connection.cursor().execute("SET LOCAL cursor_tuple_fraction = 1")
+        execute("SET LOCAL cursor_tuple_fraction = 1")
         with closing(connection.chunked_cursor()) as cursor:
             cursor.execute(sql, values)
             while rows := cursor.fetchmany(2000):
                 for agent, name, roles, restrictions, bound, *rest in rows:
-                    yield (
-                        CallSignature(agent, name, tuple(roles or ()), restrictions, tuple(bound)),
-                        rest,
-                    )
+                    temporary_roles, bound = tuple(roles or ()), tuple(bound)
+                    yield CallSignature(agent, name, temporary_roles, restrictions, bound), rest
 
 
 @lru_cache(maxsize=4096)

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from audit.masking import CUT, MASK, PLAIN, Masker, is_masked, mask_text
+from audit.masking import CUT, MASK, Masker, is_masked, mask_text
 
+PLAIN = Masker(None, None, fields_only=False)
 PRIVATE = [
     "ann.lee+work@example.com",
     "13812345678",
