@@ -32,6 +32,7 @@ _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,32}PRIVATE KEY.*?(?:-----END[A-Z ]{0,48}-{0,5}|\Z)", re.DOTALL
 )
 _NUL = re.compile(r"\0+")
+_ESCAPE = re.compile(r"\\{1,8}+(?:[nrt]|u([0-9A-Fa-f]{4}))")
 
 # Chinese characters count as letters for `\b`, so the edges are spelt out.
 _START = r"(?<![A-Za-z\d])"
@@ -74,6 +75,20 @@ _CREDENTIAL_VALUE = re.compile(
 
 def private_spans(text: str) -> list[Span]:
     """Where `text` holds something that must not be stored. Spans may overlap."""
+    spans = _private_spans(text)
+    # JSON that was cut cannot be parsed, and its escapes hide field names and the edges of values.
+    if "\\" in text and (unescaped := _ESCAPE.sub(_unescaped, text)) != text:
+        spans += _private_spans(unescaped)
+    return sorted(spans)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """The escape's letter or else a space, padded to its length so that positions stay the same."""
+    character = chr(int(escape[1], 16)) if escape[1] else " "
+    return character.rjust(len(escape[0]), "_") if character.isalpha() else " " * len(escape[0])
+
+
+def _private_spans(text: str) -> list[Span]:
     spans = _known_credentials(text)
     if "@" in text or "%40" in text:
         spans += (match.span() for match in _MAIL.finditer(text))
@@ -84,7 +99,7 @@ def private_spans(text: str) -> list[Span]:
         spans += _card_spans(text)
     if _LABEL_HINT.search(text):
         spans += _labelled_spans(text)
-    return sorted(spans)
+    return spans
 
 
 def credential_spans(text: str) -> list[Span]:

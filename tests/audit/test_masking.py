@@ -197,6 +197,22 @@ def test_a_cut_never_leaves_part_of_a_private_value(private):
         assert summary.replace(MASK, "").replace(CUT, "").strip("~ ") == ""
 
 
+@pytest.mark.parametrize("times_encoded", [1, 2])
+@pytest.mark.parametrize(
+    ("value", "private"),
+    [
+        ({"密码": ["zqplanted"]}, "zqplanted"),
+        ({"收货地址": "zqplanted"}, "zqplanted"),
+        *(({"note": f"{start}{one}"}, one) for start in ("见", "a\n") for one in PRIVATE),
+    ],
+)
+def test_escapes_hide_nothing_in_json_text_that_is_too_long_to_parse(value, private, times_encoded):
+    text = json.dumps([value, "~" * 10_000])
+    if times_encoded == 2:
+        text = json.dumps([text])
+    assert private not in stored(PLAIN, text)
+
+
 PLANTED = st.one_of(
     st.builds("{} zqplanted@example.com {}".format, st.text(), st.text()),
     st.builds("{} Bearer zqplanted-1 {}".format, st.text(), st.text()),
