@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -14,15 +14,16 @@ from runtime.errors import ConfigError, Place, did_you_mean
 from runtime.specs import FieldError, Label, Spec
 
 Effect = Literal["read", "idempotent_write", "write"]
-ENV_NAME = r"^[A-Za-z_][A-Za-z0-9_]*$"
+# The name of an environment variable.
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class Credential(Spec):
     """A reference to a secret. It never holds the value."""
 
     secret: Label | None = Field(None, description="The name of a stored secret.")
-    key_env: str | None = Field(
-        None, pattern=ENV_NAME, description="An environment variable of the gateway's processes."
+    key_env: Variable | None = Field(
+        None, description="An environment variable of the gateway's processes."
     )
 
     @model_validator(mode="after")

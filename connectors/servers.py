@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from connectors import egress
-from connectors.base import ENV_NAME, Config, Credential, NotSent
+from connectors.base import Config, Credential, NotSent, Variable
 from connectors.http.tls import Certificates
 from runtime.specs import FieldError, Spec
 
@@ -50,9 +50,8 @@ class ServerConfig(Config):
     schemes: ClassVar[Mapping[str, Scheme]]
 
     url: str | None = Field(None, description="Without its password.")
-    url_env: str | None = Field(
+    url_env: Variable | None = Field(
         None,
-        pattern=ENV_NAME,
         description="An environment variable that holds the whole URL, password and all.",
     )
     tls: Trust | None = None

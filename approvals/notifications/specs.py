@@ -6,14 +6,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from connectors.base import ENV_NAME
+from connectors.base import Variable
 from connectors.servers import Scheme, Server, ServerConfig, Trust
 from registry.specs import Entry
 from runtime.errors import ConfigError, did_you_mean
 from runtime.specs import FieldError, Label, OneOrMany
 
 Topic = Literal["ticket", "reminder", "unknown_outcome", "breaker_open", "chain_cut_off"]
-Variable = Annotated[str, Field(pattern=ENV_NAME)]
 
 
 def _address(text: str) -> str:

@@ -5,13 +5,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from connectors.base import ENV_NAME, Config, Credential, Operation
+from connectors.base import Config, Credential, Operation, Variable
 from connectors.egress import WebUrl
 from connectors.http.specs import HEADER_NAME, Auth, Headers, HttpConfig
 from connectors.http.tls import Tls
 from runtime.specs import Count, FieldError
-
-Variable = Annotated[str, Field(pattern=ENV_NAME)]
 
 _GOES_WITH = {
     "auth": "url",

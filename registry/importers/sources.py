@@ -34,7 +34,6 @@ Sender = BaseConnector[Any, Any]
 # The type of connector that each kind of import is for.
 KINDS = {"openapi": "http", "mcp": "mcp", "grpc": "grpc", "a2a": "a2a"}
 TIMEOUT_S = 90
-_MAX_REDIRECTS = 5
 
 
 class _Location(Spec):
@@ -121,7 +120,7 @@ def _is_under(url: URL, base: URL) -> bool:
 
 async def _fetch(url: URL, access: Access) -> bytes:
     try:
-        for _ in range(_MAX_REDIRECTS + 1):
+        for _ in range(client.MAX_REDIRECTS + 1):
             opening = access.open("GET", url, {}, is_write=False, seconds=TIMEOUT_S)
             async with await opening as response:
                 if response.status == 200:
