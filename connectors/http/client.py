@@ -33,32 +33,43 @@ _sessions: dict[tuple[str, bool], aiohttp.ClientSession] = {}
 
 
 def session(host: str, *, for_writes: bool) -> aiohttp.ClientSession:
-    """A pool of connections to one host, each of which has passed the egress check."""
+    """The process's pool of connections to one host."""
     if (found := _sessions.get((host, for_writes))) is None:
-        found = _sessions[host, for_writes] = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0,
-                keepalive_timeout=_IDLE_S[for_writes],
-                socket_factory=partial(_checked_socket, host),
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "agent-reach"},
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_S),
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            max_headers=MAX_HEADERS,
-        )
-        # Otherwise aiohttp resends a PUT or DELETE by itself when the connection drops.
-        found._retry_connection = False
+        found = _sessions[host, for_writes] = new_session(host, for_writes=for_writes)
     return found
+
+
+def new_session(host: str, *, for_writes: bool) -> aiohttp.ClientSession:
+    """A pool of connections to one host, each of which has passed the egress check."""
+    pool = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(
+            limit=0,
+            keepalive_timeout=_IDLE_S[for_writes],
+            socket_factory=partial(_checked_socket, host),
+        ),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": "agent-reach"},
+        timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_S),
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+        max_headers=MAX_HEADERS,
+    )
+    # Otherwise aiohttp resends a PUT or DELETE by itself when the connection drops.
+    pool._retry_connection = False
+    return pool
 
 
 @asynccontextmanager
 async def request(
-    method: str, url: URL, *, for_writes: bool = True, **options: Any
+    method: str,
+    url: URL,
+    *,
+    for_writes: bool = True,
+    pool: aiohttp.ClientSession | None = None,
+    **options: Any,
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     """Send one request of the gateway's own, following no redirect. Raises `SendError`."""
-    pool = session(url.raw_host or "", for_writes=for_writes)
+    pool = pool or session(url.raw_host or "", for_writes=for_writes)
     options.setdefault("timeout", _SHORT_TIMEOUT)
     try:
         async with pool.request(method, url, allow_redirects=False, **options) as response:
