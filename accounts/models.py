@@ -1,7 +1,9 @@
-"""The record of deactivations, which ends the sessions of a deactivated person."""
+"""The records of deactivations and of other changes to a person, which triggers write."""
 
 from django.conf import settings
 from django.db import models
+
+from runtime.models import InternalModel
 
 
 class Deactivation(models.Model):
@@ -14,3 +16,15 @@ class Deactivation(models.Model):
 
     def __str__(self) -> str:
         return str(self.person)
+
+
+class PersonChange(InternalModel):
+    """The latest change to anything that processes cache about a person.
+
+    The trigger function `accounts_note_person_change` writes it when a transaction commits.
+    """
+
+    # It is empty for a row that belongs to no person, such as a shared upstream account.
+    username = models.TextField(primary_key=True)
+    # It rises in the order of the commits.
+    number = models.BigIntegerField(db_index=True)

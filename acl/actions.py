@@ -4,6 +4,7 @@ import secrets
 from datetime import datetime, timedelta
 
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from acl.callers import KEY_PREFIX, callback_secret, key_digest
 from acl.models import Agent, Grant, Key, SigningKey
@@ -22,6 +23,9 @@ def create_key(
 ) -> tuple[Key, str]:
     """Return the new key's row and its text. The text is not stored, so it is shown only once."""
     actor.require("add", Key)
+    if agent.spec().sign_in:
+        message = _("People sign in as '%s', so it has no keys. Give programs another agent.")
+        raise ConfigError(message % agent.name, ("agent",))
     key_id = secrets.token_hex(6)
     text = f"{KEY_PREFIX}{key_id}_{secrets.token_hex(24)}"
     with config_transaction():

@@ -3,7 +3,7 @@
 import re
 import time
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple
@@ -14,6 +14,8 @@ from acl.specs import AgentSpec
 from runtime import jsontext, keyring
 
 KEY_PREFIX = "rk_"
+# A person's client has no key, so its key id is this prefix and the id of its connection.
+CLIENT_PREFIX = "client:"
 # What a token or a Reach-Context can bind a caller to.
 BOUND_CLAIMS = ("user", "tenant", "session_id")
 
@@ -29,8 +31,17 @@ class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
     budgets: dict[str, float] = {}
 
 
+class SignIn(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The proof that `user` is a person who signed in. It passes down a chain of agents."""
+
+    # The id of the `ClientConnection`.
+    connection: str
+    # The person's groups at the time of the call. No token holds them.
+    groups: tuple[str, ...] = ()
+
+
 class TokenRestrictions(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a token and a call's `role` take away from the agent's rights. It never adds any."""
+    """What a token and a call's `role` bind the caller to, and take from the agent's rights."""
 
     token_id: str | None = None
     # Patterns; None leaves every name that the rules allow.
@@ -46,6 +57,7 @@ class TokenRestrictions(msgspec.Struct, frozen=True, omit_defaults=True):
     session_id: str | None = None
     role: str | None = None
     chain: Chain | None = None
+    sign_in: SignIn | None = None
 
 
 UNRESTRICTED = TokenRestrictions()
@@ -67,6 +79,11 @@ class CompiledAgent:
     spec: AgentSpec
     roles: frozenset[str]
     grants: Sequence[TemporaryRole]
+
+    def admits(self, groups: Iterable[str]) -> bool:
+        """Whether a person in these groups may connect a client as this agent."""
+        sign_in = self.spec.sign_in
+        return bool(self.spec.enabled and sign_in and not set(sign_in.groups).isdisjoint(groups))
 
     def roles_in(self, session_id: str) -> frozenset[str]:
         if not self.grants:
@@ -119,6 +136,20 @@ class Caller:
     @property
     def owner(self) -> Owner:
         return Owner(self.agent.id, self.restrictions.tenant, self.restrictions.user)
+
+    @property
+    def is_person(self) -> bool:
+        """Whether this is a person's own client, and not a program or a nested agent."""
+        return self.key_id.startswith(CLIENT_PREFIX)
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return sign_in.groups if (sign_in := self.restrictions.sign_in) else ()
+
+    @property
+    def default_session(self) -> str:
+        """The session of the calls that name none. Each connected client has its own."""
+        return CLIENT_PREFIX + sign_in.connection if (sign_in := self.restrictions.sign_in) else ""
 
     def restricted(self, **changes: Any) -> "Caller":
         return replace(self, restrictions=msgspec.structs.replace(self.restrictions, **changes))

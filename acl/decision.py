@@ -45,7 +45,8 @@ def authorize_name(
     `tool` is None for a name that is absent or disabled.
     """
     restrictions = caller.restrictions
-    matches = rule_index.matches(roles, restrictions.role, name, tool.effect if tool else None)
+    effect = tool.effect if tool else None
+    matches = rule_index.matches(roles, caller.groups, restrictions.role, name, effect)
     if restrictions.role is not None and restrictions.role not in roles:
         return Decision(False, ROLE_NOT_HELD, matches)
     if matches.denies and matches.denies[0].when is None:
@@ -117,6 +118,8 @@ def facts_for(
             "roles": sorted(roles),
             "profile": agent.spec.profile,
         }
+    if "groups" in condition:
+        facts["groups"] = list(caller.groups)
     if "now" in condition:
         facts["now"] = now or datetime.now(UTC)
     if caller.restrictions.user is not None:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
 from acl.callers import Owner
 from acl.specs import AgentSpec, RuleSpec
-from registry.models import ConfigObject
+from registry.models import ConfigObject, Connector
 from registry.names import matcher
 from runtime.specs import MAX_NAME
 
@@ -89,6 +90,29 @@ class Grant(models.Model):
 
     def __str__(self) -> str:
         return f"{self.role} for {self.agent}"
+
+
+class Allowance(models.Model):
+    """A person lets a program, or a nested agent, use their account at one connector."""
+
+    person = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="allowances")
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="allowances")
+    # It is empty for tokens that bind no tenant.
+    tenant = models.TextField()
+    connector = models.ForeignKey(Connector, models.CASCADE, related_name="allowances")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-created_at"]
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(
+                fields=["person", "agent", "tenant", "connector"], name="one_allowance_each"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.agent} may use {self.connector} as {self.person}"
 
 
 class SigningKey(models.Model):

@@ -29,6 +29,8 @@ from registry.names import matcher
 
 ACCESS_TOKEN = "at+jwt"
 
+Groups = tuple[str, ...]
+
 log = logging.getLogger(__name__)
 
 
@@ -36,6 +38,8 @@ log = logging.getLogger(__name__)
 class CompiledRule:
     name: str
     roles: frozenset[str]
+    # If it is set, the rule applies only to signed-in members of one of these.
+    groups: frozenset[str] | None
     allow_patterns: tuple[str, ...]
     allow: re.Pattern[str]
     deny: re.Pattern[str]
@@ -47,6 +51,7 @@ class CompiledRule:
         return cls(
             name=spec.name,
             roles=frozenset(spec.role),
+            groups=frozenset(spec.groups) if spec.groups else None,
             allow_patterns=tuple(spec.allow),
             allow=matcher(tuple(spec.allow)),
             deny=matcher(tuple(spec.deny)),
@@ -72,27 +77,34 @@ class RuleIndex:
         self.matches = lru_cache(maxsize=65536)(self._matches)
         self._rules_of = lru_cache(maxsize=4096)(self._collect)
 
-    def allowed_patterns(self, roles: frozenset[str]) -> list[str]:
-        return sorted({one for rule in self._rules_of(roles) for one in rule.allow_patterns})
+    def allowed_patterns(self, roles: frozenset[str], groups: Groups = ()) -> list[str]:
+        rules = self._rules_of(roles, groups)
+        return sorted({one for rule in rules for one in rule.allow_patterns})
 
     def _matches(
-        self, roles: frozenset[str], only_role: str | None, name: str, effect: str | None
+        self,
+        roles: frozenset[str],
+        groups: Groups,
+        only_role: str | None,
+        name: str,
+        effect: str | None,
     ) -> Matches:
         """Narrowing to one role keeps only that role's allows, and every role's denies."""
         allowing = roles if only_role is None else frozenset({only_role})
         return Matches(
             allows=tuple(
                 rule
-                for rule in self._rules_of(allowing)
+                for rule in self._rules_of(allowing, groups)
                 if rule.allow.match(name) and (rule.effects is None or effect in rule.effects)
             ),
-            denies=tuple(rule for rule in self._rules_of(roles) if rule.deny.match(name)),
+            denies=tuple(rule for rule in self._rules_of(roles, groups) if rule.deny.match(name)),
         )
 
-    def _collect(self, roles: frozenset[str]) -> list[CompiledRule]:
+    def _collect(self, roles: frozenset[str], groups: Groups) -> list[CompiledRule]:
         """Unconditional rules come first, so that a condition is evaluated only if needed."""
         held = {r.name: r for role in (*roles, EVERYONE) for r in self._by_role.get(role, ())}
-        return sorted(held.values(), key=lambda rule: (rule.when is not None, rule.name))
+        rules = (r for r in held.values() if r.groups is None or not r.groups.isdisjoint(groups))
+        return sorted(rules, key=lambda rule: (rule.when is not None, rule.name))
 
 
 class Policy:
@@ -104,29 +116,33 @@ class Policy:
         self.agents = self._load_agents(previous._agent_specs if previous else {})
         self.rule_index = self._load_rules(previous._rules if previous else {})
         self.signer = Signer.load()
-        self._read_token = lru_cache(maxsize=10_000)(self._verified)
+        self._read_token = lru_cache(maxsize=20_000)(self._verified)
         self._keys: dict[str, tuple[Caller, float]] = {}
         self._key_ids: dict[str, str] = {}
-        by_id = {agent.id: agent for agent in self.agents.values() if agent.spec.enabled}
+        self.enabled_agents = {one.id: one for one in self.agents.values() if one.spec.enabled}
         live = Key.objects.filter(revoked_at=None)
         for key_id, digest, agent_id, end in live.values_list(
             "id", "digest", "agent", "expires_at"
         ):
             expires = end.timestamp() if end else math.inf
-            if agent_id in by_id:
-                self._keys[key_id] = Caller(by_id[agent_id], key_id), expires
+            if (agent := self.enabled_agents.get(agent_id)) and not agent.spec.sign_in:
+                self._keys[key_id] = Caller(agent, key_id), expires
                 self._key_ids[digest] = key_id
 
     def by_credential(self, credential: str) -> Caller | None:
         return (self.by_key if credential.startswith(KEY_PREFIX) else self.by_token)(credential)
 
     def by_token(self, token: str) -> Caller | None:
-        """A token stops working when its key does."""
+        """A token stops working when its key does. A person's token needs `sign_in.confirm` too."""
         try:
             caller, expires = self._read_token(token)
         except LookupError:
             return None
-        return caller if expires > time.time() and self.by_key_id(caller.key_id) else None
+        return caller if expires > time.time() and self.is_unrevoked(caller) else None
+
+    def is_unrevoked(self, caller: Caller) -> bool:
+        """Whether the caller's key still works. A person's client has none."""
+        return caller.is_person or self.by_key_id(caller.key_id) is not None
 
     def by_key(self, key: str) -> Caller | None:
         return self.by_key_id(self._key_ids.get(key_digest(key), ""))
@@ -139,10 +155,10 @@ class Policy:
     def _verified(self, token: str) -> tuple[Caller, float]:
         """Raises, so that a flood of bad tokens pushes no good one out of the cache."""
         claims = self.signer.verify(ACCESS_TOKEN, settings.REACH_PUBLIC_URL, token)
-        if not claims or not (holder := self.by_key_id(claims["key_id"])):
+        if not claims:
             raise LookupError
         restrictions = msgspec.convert(claims["narrowing"], TokenRestrictions)
-        return Caller(holder.agent, holder.key_id, restrictions), claims["exp"]
+        return Caller(self.agents[claims["sub"]], claims["key_id"], restrictions), claims["exp"]
 
     def _load_agents(self, known: dict[tuple[int, int], AgentSpec]) -> dict[str, CompiledAgent]:
         grants = defaultdict(list)

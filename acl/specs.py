@@ -22,9 +22,16 @@ class Budget(Spec):
     per_day: Amount | None = Field(None, description="Days end at midnight UTC.")
 
 
+class SignInPolicy(Spec):
+    groups: Annotated[list[Label], OneOrMany] = Field(
+        min_length=1, description="Their members may connect a client as this agent."
+    )
+
+
 class AgentSpec(Entry):
     description: str = ""
     roles: Annotated[list[Label], OneOrMany] = []
+    sign_in: SignInPolicy | None = Field(None, description="An agent with this has no keys.")
     profile: JsonObject = Field({}, description="Facts about the agent, for tokens and conditions.")
     resource_hint: Hint = Field(
         {}, description="For each kind of resource, the values it may use; '*' means all."
@@ -42,6 +49,9 @@ class RuleSpec(Entry):
     role: Annotated[list[RuleRole], OneOrMany] = Field(
         min_length=1, description="The roles that it applies to; '*' means every agent."
     )
+    groups: Annotated[list[Label], OneOrMany] | None = Field(
+        None, min_length=1, description="It then applies only to their members who have signed in."
+    )
     allow: Annotated[list[Pattern], OneOrMany] = Field(
         [], description="Capabilities' names; '*' stands for anything, dots included."
     )
@@ -50,7 +60,7 @@ class RuleSpec(Entry):
         None, min_length=1, description="Confines the allow to capabilities with these effects."
     )
     when: Condition | None = Field(
-        None, description="CEL over args, capability, agent, user and now."
+        None, description="CEL over args, capability, agent, user, groups and now."
     )
 
     @model_validator(mode="after")

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from django.http import HttpRequest
 
-from acl.callers import Caller, key_id_in
+from acl.callers import CLIENT_PREFIX, Caller, key_id_in
+from acl.sign_in import callers as sign_in
 from audit import writer as audit
 from gateway import snapshot
 from gateway.calls import polling
@@ -25,10 +26,11 @@ async def authenticate(request: HttpRequest) -> tuple[Snapshot, Caller]:
     scheme, _, credential = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
     credential = credential.strip() if scheme.lower() == "bearer" else ""
     config = await snapshot.current()
-    if caller := config.policy.by_credential(credential):
+    caller = config.policy.by_credential(credential)
+    if caller and (caller := await sign_in.confirm(config.policy, caller)):
         record_use(caller.key_id)
         if context := request.META.get("HTTP_REACH_CONTEXT"):
-            caller = delegation.join_chain(config, caller, context)
+            caller = await delegation.join_chain(config, caller, context)
         return config, caller
     await audit_rejection(request, credential)
     raise Refusal(
@@ -78,11 +80,13 @@ async def audit_rejection(request: HttpRequest, credential: str) -> None:
 
 @batched
 async def _mark_used(key_ids: list[str]) -> list[None]:
-    sql = """
-        UPDATE acl_key SET last_used_at = now()
-        WHERE id IN (SELECT id FROM acl_key WHERE id = ANY(%s::text[]) FOR UPDATE SKIP LOCKED)
-    """
-    await postgres.rows(sql, key_ids)
+    ids = [key_id.removeprefix(CLIENT_PREFIX) for key_id in key_ids]
+    for table in ("acl_key", "sign_in_clientconnection"):
+        sql = f"""
+            UPDATE {table} SET last_used_at = now()
+            WHERE id IN (SELECT id FROM {table} WHERE id = ANY(%s::text[]) FOR UPDATE SKIP LOCKED)
+        """
+        await postgres.rows(sql, ids)
     return [None] * len(key_ids)
 
 
@@ -96,5 +100,6 @@ async def wait_for_call(
         config, again = await authenticate(request)
         # An MCP request may have named its chain in its body, and not in a header.
         caller = replace(again, restrictions=caller.restrictions, delegation=caller.delegation)
+        caller = await sign_in.confirm(config.policy, caller) or again
         stored = await polling.find(config, caller, call_id)
     return config, caller, stored

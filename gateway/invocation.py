@@ -113,7 +113,8 @@ class Invocation:
             caller = caller.restricted(chain=shorter)
         nested = chain and isinstance(caller.delegation, Delegation) and caller.delegation
         ids = nested or request
-        session_id, started = caller.restrictions.session_id or ids.session_id or "", time.time()
+        session_id = caller.restrictions.session_id or ids.session_id or caller.default_session
+        started = time.time()
         return cls(
             snapshot,
             caller,
@@ -155,6 +156,12 @@ class Invocation:
     @property
     def user_id(self) -> str:
         return self.caller.restrictions.user or self.user_hint
+
+    def counted_session(self, unnamed: object = "") -> str:
+        """What session budgets and limits count by. A person's are their own, across clients."""
+        caller = self.caller
+        session = unnamed if self.session_id in ("", caller.default_session) else self.session_id
+        return f"{caller.restrictions.user}:{session}" if caller.is_person else str(session)
 
     def metadata(self) -> Metadata:
         tool = self.checks.tool

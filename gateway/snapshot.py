@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from django.db import connection, transaction
 
+from accounts import person_cache
 from acl.policy import Policy
 from gateway.remote_agents import routes
 from registry.catalogue import Catalogue, CompiledConnector
@@ -12,6 +13,8 @@ from runtime import background, keyring, postgres, resources
 from runtime.batching import batched
 from runtime.models import Installation
 from runtime.orm_threads import execute, run_orm
+
+_READ_COUNTERS = f"SELECT generation, {person_cache.LATEST_CHANGE} FROM runtime_installation"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +58,8 @@ async def current() -> Snapshot:
 @batched
 async def _refresh(waiting: list[None]) -> list[Snapshot]:
     holder = resources.get(_Holder)
-    sql = "SELECT generation FROM runtime_installation"
-    [(generation,)] = await postgres.connection("generation").rows(sql)
+    [(generation, person_change)] = await postgres.connection("generation").rows(_READ_COUNTERS)
+    await person_cache.forget_changed(person_change)
     if holder.snapshot is None or holder.snapshot.generation != generation:
         before = holder.connectors()
         holder.snapshot = await run_orm(lambda: load(holder.snapshot), urgent=True)

@@ -63,6 +63,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 INSTALLED_APPS = [
     "console",
     "accounts",
+    "accounts.connected",
     "unfold.apps.BasicAppConfig",
     "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
@@ -81,6 +82,7 @@ INSTALLED_APPS = [
     "approvals",
     "approvals.notifications",
     "acl",
+    "acl.sign_in",
     "registry",
     "registry.importers",
     "audit",
@@ -134,6 +136,7 @@ UNFOLD = {
     "STYLES": ["/static/console/console.css"],
 }
 FORMAT_MODULE_PATH = "console.formats"
+LOGIN_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"
 
 _public = urlsplit(REACH_PUBLIC_URL)

@@ -7,6 +7,7 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSpli
 urlpatterns = [
     path("", include("api.urls")),
     path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("", include("console.me.urls")),
     path("admin/", include("console.urls")),
     path("openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
     path("docs", SpectacularSwaggerSplitView.as_view(url_name="schema")),

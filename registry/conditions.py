@@ -59,6 +59,7 @@ def _environment() -> "cel.Env":
             "capability": record,
             "agent": record,
             "user": cel.Type.STRING,
+            "groups": cel.Type.List(cel.Type.STRING),
             "now": cel.Type.TIMESTAMP,
         },
         extensions=[ext_strings.ExtStrings()],
@@ -79,7 +80,7 @@ def _condition(text: str) -> str:
         cause = str(error).splitlines()[0].partition("<input>:")[2] or str(error)
         raise ValueError(
             f"This is not a valid CEL condition ({cause.replace(_GUARDED, 'startsWith')}). "
-            "It may use args, capability, agent, user and now."
+            "It may use args, capability, agent, user, groups and now."
         ) from None
     if kind not in ("BOOL", "DYN"):
         raise ValueError("A condition must be true or false, such as: args.amount > 500.")

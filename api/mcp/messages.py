@@ -158,7 +158,7 @@ def parse_messages(http: HttpRequest) -> RpcMessage | list[RpcMessage]:
     return found
 
 
-def parse_request(
+async def parse_request(
     http: HttpRequest, snapshot: Snapshot, caller: Caller, message: RpcMessage
 ) -> McpRequest:
     request_id = message.request_id
@@ -178,7 +178,7 @@ def parse_request(
         text = "Unsupported protocol version"
         raise JsonRpcError(UNSUPPORTED_REVISION, text, supported=REVISIONS, requested=revision)
     if meta.context:
-        caller = delegation.join_chain(snapshot, caller, meta.context)
+        caller = await delegation.join_chain(snapshot, caller, meta.context)
     return McpRequest(http, snapshot, caller, request_id, revision, params, meta)
 
 

@@ -52,7 +52,7 @@ async def _answer(
     if method.startswith("notifications/") and message.request_id is None:
         return HttpResponse(status=202)
     try:
-        mcp = messages.parse_request(http, snapshot, caller, message)
+        mcp = await messages.parse_request(http, snapshot, caller, message)
         if method != "tools/call":
             return json_response(await methods.answer(mcp, method))
         if alone and tool_calls.wants_progress(mcp):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 from django.conf import settings
 
+from acl.callers import CLIENT_PREFIX
 from approvals.models import Ticket, TicketState
 from audit import writer as audit
 from audit.models import CallRecord, Event
@@ -39,8 +40,11 @@ _INSERT = f"""
     ON CONFLICT DO NOTHING RETURNING id::text
 """
 _OPEN_TICKETS = """
-    SELECT agent_id, count(*) FROM approvals_ticket
-    WHERE state = 'open' AND agent_id = ANY(%s::bigint[]) GROUP BY agent_id
+    SELECT holder.agent_id, holder.person, count(*)
+    FROM json_to_recordset(%s) AS holder(agent_id bigint, person text)
+    JOIN approvals_ticket AS ticket ON ticket.state = 'open' AND ticket.agent_id = holder.agent_id
+        AND (holder.person IS NULL OR holder.person = ticket."user")
+    GROUP BY holder.agent_id, holder.person
 """
 _INSERT_RELATED = {
     Ticket: postgres.insert_sql(Ticket, deadlines=["expires_at"]),
@@ -193,14 +197,20 @@ def _locks(entry: _Entry) -> list[int]:
 async def _over_ticket_limit(cursor: postgres.Cursor, entries: list[_Entry]) -> list[str]:
     if not (calls := [entry.stored for entry in entries if Ticket in entry.related]):
         return []
-    agents = [call.agent_id for call in calls]
-    counts = Counter(dict(await postgres.fetch(cursor, _OPEN_TICKETS, agents)))
+    holders = [{"agent_id": agent, "person": person} for agent, person in set(map(_holder, calls))]
+    rows = await postgres.fetch(cursor, _OPEN_TICKETS, postgres.json_batch(holders))
+    counts = Counter({(agent, person): count for agent, person, count in rows})
     over = []
     for call in calls:
-        counts[call.agent_id] += 1
-        if counts[call.agent_id] > settings.REACH_MAX_OPEN_TICKETS:
+        counts[_holder(call)] += 1
+        if counts[_holder(call)] > settings.REACH_MAX_OPEN_TICKETS:
             over.append(str(call.id))
     return over
+
+
+def _holder(call: Call) -> tuple[int, str | None]:
+    """Open tickets count for each agent, and for each person where people sign in as the agent."""
+    return call.agent_id, call.user if call.record["key_id"].startswith(CLIENT_PREFIX) else None
 
 
 def _split_identical(entries: list[_Entry]) -> list[list[_Entry]]:

@@ -6,7 +6,7 @@ from acl.callers import callback_secret
 from connectors import webhooks
 from connectors.base import SendError
 from gateway import snapshot
-from gateway.calls import store
+from gateway.calls import store, waiting
 from gateway.models import Call
 from gateway.results import release
 from runtime import jsontext
@@ -20,7 +20,7 @@ async def deliver(stored: Call) -> bool:
     agent = store.enabled_agent(config, stored)
     if not (agent and agent.spec.callback_url):
         return True
-    outcome = await release.callback(config, store.caller_of(agent, stored), stored)
+    outcome = await release.callback(config, await waiting.current_caller(config, stored), stored)
     try:
         await webhooks.deliver(
             agent.spec.callback_url,

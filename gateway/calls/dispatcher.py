@@ -7,13 +7,12 @@ from functools import partial
 from gateway import outcomes, snapshot
 from gateway.calls import leases, restore_detection, runner, store, transitions, waiting
 from gateway.execution.circuit_breaker import Permit, guard_of
-from gateway.invocation import TRIAL, Invocation
+from gateway.invocation import Invocation
 from gateway.models import Call
 from gateway.monitoring.spans import observed
 from gateway.outcomes import Code, Execution, Outcome
 from gateway.snapshot import Snapshot
 from runtime import background
-from runtime.orm_threads import run_orm
 
 MAX_IN_FLIGHT = 2000
 CLAIM = 128
@@ -64,15 +63,10 @@ class Dispatcher:
 
 
 async def _send(config: Snapshot, stored: Call) -> None:
-    agent_of = partial(waiting.agent_of, config, stored)
-    # Only a trial's check of its person needs the database.
-    if stored.interface == TRIAL:
-        agent = await background.retry_until_available(partial(run_orm, agent_of))
-    else:
-        agent = agent_of()
-    if agent is None:
+    caller = await background.retry_until_available(partial(waiting.current_caller, config, stored))
+    if caller is None:
         return _end(stored, outcomes.no_longer_allowed(), "(key or agent withdrawn)")
-    call = store.resume(config, agent, stored)
+    call = store.resume(config, caller, stored)
     if refusal := waiting.refusal_of(call, stored):
         is_denied = refusal.error and refusal.error.code is Code.DENIED
         return _end(stored, refusal, call.checks.rule if is_denied else stored.record["rule"])

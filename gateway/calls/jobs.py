@@ -61,7 +61,7 @@ async def _recheck(stored: Call) -> bool:
     # If the capability's target has changed, the check would look at some other system.
     if not (tool and (confirm := tool.spec.confirm) and agent and tool.terms == stored.terms):
         return True
-    call, unknown = store.resume(config, agent, stored), stored.outcome()
+    call, unknown = store.resume(config, store.caller_of(agent, stored), stored), stored.outcome()
     finding = await confirmation.check(call, confirm, stored, confirmation.result_in(unknown))
     if finding is Finding.PROVED:
         outcome = confirmation.confirmed(unknown, confirm.capability)

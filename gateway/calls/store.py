@@ -45,13 +45,13 @@ def caller_of(agent: CompiledAgent, stored: Call) -> Caller:
     return Caller(agent, stored.record["key_id"], restrictions(stored))
 
 
-def resume(config: Snapshot, agent: CompiledAgent, stored: Call) -> Invocation:
+def resume(config: Snapshot, caller: Caller, stored: Call) -> Invocation:
     """A stored call with the restrictions that it was made under, checked again under `config`."""
     call = Invocation(
         config,
-        caller_of(agent, stored),
+        caller,
         Request(stored.interface, stored.capability, background=True),
-        agent.roles_in(stored.session_id),
+        caller.agent.roles_in(stored.session_id),
         stored.session_id,
         str(stored.id),
         stored.record["trace_id"],

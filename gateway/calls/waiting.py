@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -11,7 +12,8 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.actors import PersonActor
-from acl.callers import CompiledAgent
+from acl.callers import Caller
+from acl.sign_in import callers as sign_in
 from gateway import outcomes, snapshot
 from gateway.calls import store
 from gateway.invocation import TRIAL, TRIAL_KEY_PREFIX, Invocation
@@ -20,19 +22,37 @@ from gateway.outcomes import Code, Outcome
 from gateway.snapshot import Snapshot
 from registry.actions import config_transaction
 from registry.models import Capability, Connector
+from runtime.orm_threads import run_orm
 
 
-def agent_of(config: Snapshot, stored: Call) -> CompiledAgent | None:
-    """The call's agent, unless it was stopped, or its key or its person's right was withdrawn."""
-    key_id = stored.record["key_id"]
-    if stored.interface != TRIAL:
-        return holder.agent if (holder := config.policy.by_key_id(key_id)) else None
-    user = User.objects.filter(username=key_id.removeprefix(TRIAL_KEY_PREFIX)).first()
-    if user is None:
-        return None
-    actor, connector = PersonActor(user), Connector.objects.filter(name=stored.connector)
-    allowed = actor.may("try", Connector) or actor.restrict(connector, "try").exists()
-    return store.enabled_agent(config, stored) if allowed else None
+async def current_caller(config: Snapshot, stored: Call) -> Caller | None:
+    """Who made the call, with today's groups. None if their access has ended since."""
+    if stored.interface == TRIAL:
+        return await run_orm(partial(_current_caller_blocking, config, stored))
+    caller = _with_working_key(config, stored)
+    return caller and await sign_in.confirm(config.policy, caller)
+
+
+def _current_caller_blocking(config: Snapshot, stored: Call) -> Caller | None:
+    if stored.interface == TRIAL:
+        agent = store.enabled_agent(config, stored)
+        return store.caller_of(agent, stored) if agent and _may_still_try(stored) else None
+    caller = _with_working_key(config, stored)
+    return caller and sign_in.confirm_blocking(config.policy, caller)
+
+
+def _with_working_key(config: Snapshot, stored: Call) -> Caller | None:
+    agent = store.enabled_agent(config, stored)
+    caller = agent and store.caller_of(agent, stored)
+    return caller if caller and config.policy.is_unrevoked(caller) else None
+
+
+def _may_still_try(trial: Call) -> bool:
+    name = trial.record["key_id"].removeprefix(TRIAL_KEY_PREFIX)
+    if (user := User.objects.filter(username=name).first()) is None:
+        return False
+    actor, connector = PersonActor(user), Connector.objects.filter(name=trial.connector)
+    return actor.may("try", Connector) or actor.restrict(connector, "try").exists()
 
 
 def refusal_of(call: Invocation, stored: Call) -> Outcome | None:
@@ -48,12 +68,12 @@ def refusal_of(call: Invocation, stored: Call) -> Outcome | None:
 
 def obstacle(config: Snapshot, stored: Call) -> Code | None:
     """The error with which this call would end if a worker took it now, if any."""
-    if (agent := agent_of(config, stored)) is None:
+    if (caller := _current_caller_blocking(config, stored)) is None:
         return Code.DENIED
     name = stored.capability
     if name not in config.catalogue.tools and Capability.objects.filter(name=name).exists():
         return None  # This process lacks its connector's plug-in, which a worker may have.
-    refusal = refusal_of(store.resume(config, agent, stored), stored)
+    refusal = refusal_of(store.resume(config, caller, stored), stored)
     return refusal.error.code if refusal and refusal.error else None
 
 

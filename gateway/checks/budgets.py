@@ -66,7 +66,7 @@ def limits(call: Invocation) -> dict[str, float]:
     if budget := agent.spec.cost_budget:
         own[f"day:{agent.id}:{today}"] = budget.per_day
         # A day's calls that name no session count as one session, so they have a limit too.
-        own[f"session:{agent.id}:{call.session_id or today}"] = budget.per_session
+        own[f"session:{agent.id}:{call.counted_session(today)}"] = budget.per_session
     if token.token_id:
         task = f"session:{token.session_id}" if token.session_id else f"token:{token.token_id}"
         own[f"session:narrowed:{agent.id}:{task}"] = token.budget_per_session

@@ -8,7 +8,8 @@ from hashlib import sha256
 import msgspec
 
 from acl import decision
-from acl.callers import BOUND_CLAIMS, Caller, Chain, Delegation
+from acl.callers import BOUND_CLAIMS, Caller, Chain, Delegation, SignIn
+from acl.sign_in.callers import confirm
 from acl.specs import EVERYONE
 from gateway import outcomes
 from gateway.checks import budgets
@@ -21,7 +22,7 @@ CONTEXT = "reach-context+jwt"
 DEFAULT_HOPS = 5
 
 
-def join_chain(snapshot: Snapshot, caller: Caller, context: str) -> Caller:
+async def join_chain(snapshot: Snapshot, caller: Caller, context: str) -> Caller:
     """The caller as a member of the chain that a Reach-Context names. It keeps its own rules.
 
     A context never overrides what the caller's own token is bound to.
@@ -31,7 +32,12 @@ def join_chain(snapshot: Snapshot, caller: Caller, context: str) -> Caller:
     if not claims or any(getattr(own, key) not in (None, claims[key]) for key in BOUND_CLAIMS):
         return replace(caller, delegation="invalid")
     chain = msgspec.convert(claims["chain"], Chain)
-    member = caller.restricted(chain=chain, user=claims["user"], tenant=claims["tenant"])
+    sign_in = own.sign_in or msgspec.convert(claims.get("sign_in"), SignIn | None)
+    bound = caller.restricted(
+        chain=chain, user=claims["user"], tenant=claims["tenant"], sign_in=sign_in
+    )
+    if (member := await confirm(snapshot.policy, bound)) is None:
+        return replace(caller, delegation="invalid")
     return replace(member, delegation=msgspec.convert(claims, Delegation))
 
 
@@ -66,6 +72,8 @@ def sign_context(call: Invocation, seconds_left: float, audience: str, body: byt
         "tenant": restrictions.tenant,
         "chain": msgspec.to_builtins(onward),
     }
+    if restrictions.sign_in:
+        claims["sign_in"] = {"connection": restrictions.sign_in.connection}
     return call.snapshot.policy.signer.sign(CONTEXT, audience, claims)
 
 

@@ -108,7 +108,8 @@ def _buckets(call: Invocation, tool: Tool) -> list[Bucket]:
     if limit := spec.rate_limit:
         buckets.append((f"reach:limit:agent:{agent.name}", *limit.pair))
     if limit := spec.session_rate_limit:
-        buckets.append((f"reach:limit:session:{agent.name}:{call.session_id}", *limit.pair))
+        session = call.counted_session()
+        buckets.append((f"reach:limit:session:{agent.name}:{session}", *limit.pair))
     if limit := spec.user_rate_limit:
         buckets.append((f"reach:limit:user:{agent.name}:{call.user_id}", *limit.pair))
     if limit := spec.tenant_rate_limit:

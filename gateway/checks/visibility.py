@@ -51,5 +51,7 @@ def _cache_key(caller: Caller) -> bytes:
     restrictions = caller.restrictions
     bound = {name: "" for name in BOUND_CLAIMS if caller.bound(name) is not None}
     chain = restrictions.chain and Chain(0, resource_hint=restrictions.chain.resource_hint)
-    shared = msgspec.structs.replace(restrictions, token_id=None, chain=chain, **bound)
-    return jsontext.dumps([caller.agent.spec.resource_hint, shared])
+    shared = msgspec.structs.replace(
+        restrictions, token_id=None, chain=chain, sign_in=None, **bound
+    )
+    return jsontext.dumps([caller.agent.spec.resource_hint, caller.groups, shared])

@@ -63,10 +63,9 @@ async def poll(snapshot: Snapshot, caller: Caller, stored: Call) -> Outcome:
     return await _release(readable_outcome(snapshot, caller, stored), stored, limit)
 
 
-async def callback(snapshot: Snapshot, caller: Caller, stored: Call) -> Outcome:
-    """No request has authenticated the caller here, so its key is checked too."""
-    has_key = snapshot.policy.by_key_id(caller.key_id)
-    outcome = readable_outcome(snapshot, caller, stored) if has_key else _without_data(stored)
+async def callback(snapshot: Snapshot, caller: Caller | None, stored: Call) -> Outcome:
+    """`caller` is None if the key or the sign-in that made the call no longer works."""
+    outcome = readable_outcome(snapshot, caller, stored) if caller else _without_data(stored)
     return await _release(outcome, stored)
 
 

@@ -7,6 +7,9 @@ from django.contrib.auth.models import Group, User
 from accounts.actors import PersonActor
 from acl.actions import create_key
 from acl.models import Agent, Rule
+from acl.sign_in.models import ClientConnection
+from acl.sign_in.tokens import access_token
+from acl.signing import Signer
 from approvals.actions import decide
 from audit.models import CallRecord
 from registry import actions
@@ -89,6 +92,25 @@ class World:
         person = User.objects.create(username=f"p{secrets.token_hex(5)}", is_staff=True, **fields)
         person.groups.set(Group.objects.get_or_create(name=name)[0] for name in groups)
         return person
+
+    def open_to_people(self, **keys):
+        """Make the world's agent one that the members of the group of its name sign in as."""
+        return self.agent(sign_in={"groups": [self.name]}, **keys)
+
+    def member(self, *groups, **fields):
+        return self.person(self.name, *groups, **fields)
+
+    def sign_in(self, person):
+        """The token of a new client of this person's, made without the pages of OAuth."""
+        connection = ClientConnection.objects.create(
+            id=secrets.token_hex(8),
+            person=person,
+            agent=Agent.objects.get(name=self.name),
+            client_id="test",
+            client_name="Test client",
+            redirect_host="127.0.0.1",
+        )
+        return access_token(Signer.load(), connection)
 
     def decide(self, reply, approve=True, comment="", person=None):
         person = person or self.person("approvers")

@@ -1,0 +1,1 @@
+"""People's own accounts at upstreams: connecting them, and keeping their tokens fresh."""

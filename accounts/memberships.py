@@ -1,0 +1,42 @@
+"""Which people are active, and their groups, as the path of a call needs them."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from django.contrib.auth.models import User
+
+from accounts.person_cache import cached_by_person
+
+
+@dataclass(frozen=True, slots=True)
+class Membership:
+    groups: tuple[str, ...]
+    # The Unix time from which the person is paused, because their provider has not confirmed them.
+    valid_until: float = math.inf
+
+
+def _load(usernames: list[str]) -> dict[str, Membership]:
+    """Deactivated people are left out."""
+    active = User.objects.filter(username__in=usernames, is_active=True, is_staff=True)
+    return {
+        person.username: Membership(tuple(sorted(group.name for group in person.groups.all())))
+        for person in active.prefetch_related("groups")
+    }
+
+
+_cached = cached_by_person(_load)
+
+
+async def groups_of(username: str) -> tuple[str, ...] | None:
+    """The person's groups, or None if the person is unknown, deactivated or paused."""
+    return _current_groups(await _cached(username))
+
+
+def groups_of_blocking(username: str) -> tuple[str, ...] | None:
+    """The same as `groups_of`, for code that uses the ORM."""
+    return _current_groups(_load([username]).get(username))
+
+
+def _current_groups(membership: Membership | None) -> tuple[str, ...] | None:
+    return membership.groups if membership and membership.valid_until > time.time() else None

@@ -1,0 +1,1 @@
+"""The pages that any person may use, with no right in the console."""
