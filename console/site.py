@@ -1,5 +1,6 @@
 """The admin site: its sidebar, session check, error pages and content security policy."""
 
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -20,6 +21,7 @@ from console.pages.home import home_context
 from runtime.actors import Forbidden
 from runtime.errors import ConfigError
 
+CSP_HEADER = "Content-Security-Policy"
 CSP_DIRECTIVES = (
     "default-src 'none'",
     # The theme's Alpine.js evaluates its attributes. No inline script or handler runs.
@@ -104,10 +106,24 @@ site = ConsoleSite()
 def csp_middleware(view: View) -> View:
     def with_policy(request: HttpRequest) -> HttpResponse:
         response = view(request)
-        response.headers.setdefault("Content-Security-Policy", "; ".join(CSP_DIRECTIVES))
+        response.headers.setdefault(CSP_HEADER, "; ".join(CSP_DIRECTIVES))
         return response
 
     return with_policy
+
+
+def allow_form_redirect(response: HttpResponse, url: str) -> HttpResponse:
+    """Let a form on this page be redirected to `url` after its POST. Returns the same response.
+
+    Browsers apply `form-action` to every redirect that follows. A web address may redirect again,
+    to any site or app, so the directive is left out for it. An app's own scheme cannot.
+    """
+    policy = response.get(CSP_HEADER, "; ".join(CSP_DIRECTIVES))
+    if scheme := re.match(r"[a-z][a-z0-9+.-]*:", url.lower()):
+        is_web = scheme[0] in ("http:", "https:")
+        policy = re.sub(r"(form-action [^;]*); ", "" if is_web else rf"\1 {scheme[0]}; ", policy)
+    response[CSP_HEADER] = policy
+    return response
 
 
 def locked_out(request: HttpRequest, *_attempt: Any) -> HttpResponse:

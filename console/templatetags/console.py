@@ -10,6 +10,7 @@ from approvals import quorum
 from console import display
 from console.navigation import title_of
 from gateway.models import Call
+from gateway.queues import waiting_tickets
 from gateway.remote_agents.routes import TYPE, Routes
 from registry.models import Capability
 
@@ -22,6 +23,16 @@ register.filter(display.badge)
 @register.filter
 def may_resolve(user: User, call: Call) -> bool:
     return PersonActor(user).may_on("resolve", call)
+
+
+@register.filter
+def has_console(user: User) -> bool:
+    """Whether this person has a permission, a team's right, or a ticket to decide."""
+    return (
+        bool(user.get_all_permissions())
+        or user.groups.filter(groupobjectpermission__isnull=False).exists()
+        or waiting_tickets(PersonActor(user)).exists()
+    )
 
 
 @register.filter
