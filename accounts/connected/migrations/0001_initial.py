@@ -22,6 +22,82 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="UpstreamClient",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("origin", models.TextField()),
+                ("issuer", models.TextField()),
+                ("token_url", models.TextField()),
+                ("revocation_url", models.TextField()),
+                ("resource", models.TextField()),
+                ("redirect_uri", models.TextField()),
+                (
+                    "source",
+                    models.TextField(
+                        choices=[
+                            ("configured", "Configured"),
+                            ("metadata_document", "Metadata Document"),
+                            ("registered", "Registered"),
+                        ]
+                    ),
+                ),
+                ("client_id", models.TextField()),
+                ("auth_method", models.TextField()),
+                ("encrypted_secret", models.TextField(editable=False)),
+                ("expires_at", models.DateTimeField(null=True)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "connector",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="upstream_clients",
+                        to="registry.connector",
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="PendingAuthorization",
+            fields=[
+                ("state_digest", models.TextField(primary_key=True, serialize=False)),
+                ("session_digest", models.TextField()),
+                ("shared", models.BooleanField()),
+                ("requires_iss", models.BooleanField()),
+                ("authorize_origin", models.TextField()),
+                ("scope", models.TextField()),
+                ("encrypted_verifier", models.TextField(editable=False)),
+                ("context", models.JSONField()),
+                ("expires_at", models.DateTimeField(db_index=True)),
+                (
+                    "person",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "client",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="connected.upstreamclient",
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="ConnectedAccount",
             fields=[
                 (
@@ -31,6 +107,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("origin", models.TextField()),
+                ("scope", models.TextField(default="")),
                 ("encrypted_tokens", models.TextField(editable=False)),
                 ("expires_at", models.DateTimeField(null=True)),
                 ("connected_by", models.TextField()),
@@ -50,6 +127,15 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="connected_accounts",
                         to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "client",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="accounts",
+                        to="connected.upstreamclient",
                     ),
                 ),
             ],
