@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from django.apps import apps
 from django.contrib.auth.models import Group, Permission
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 from guardian.shortcuts import assign_perm
 
+from accounts.group_references import all_references
 from accounts.team_rights import Right
 from audit.writer import record_event
 from registry.actions import VersionConflict, config_transaction
-from registry.models import ConfigObject, Connector
+from registry.models import Connector
 from registry.specs import Entry
 from runtime.actors import Actor, Forbidden
 from runtime.errors import ConfigError, did_you_mean
@@ -57,19 +57,13 @@ def grantable() -> QuerySet[Permission]:
 
 
 def names() -> list[str]:
-    """The groups that exist, and those that a capability's or route's approval asks for."""
-    wanted = {
-        group
-        for model in apps.get_models()
-        if issubclass(model, ConfigObject)
-        for settings in model._default_manager.values_list("settings", flat=True)
-        for group in settings.get("approval", {}).get("groups", ())
-    }
+    """The groups that exist, and those that an approval, a `sign_in` or a rule names."""
+    wanted = {reference.group for reference in all_references() if reference.group}
     return sorted(wanted.union(Group.objects.values_list("name", flat=True)))
 
 
 def get_or_create_group(name: str, *, actor: Actor) -> Group:
-    """Find a group. A group that an approval policy names is created on first use."""
+    """Find a group. A group that the configuration names is created on first use."""
     if name not in (known := names()):
         fix = did_you_mean(name, known) or " " + _("The groups are: %s.") % ", ".join(known)
         raise ConfigError(_("There is no group '%s'.") % name + fix, ("groups",))
@@ -126,8 +120,19 @@ def remove_group(group: Group, *, actor: Actor) -> None:
     if group.name in BUILT_IN:
         raise Forbidden(_("A built-in group cannot be deleted."))
     with config_transaction():
+        _check_removal_widens_nothing(group)
         record_event(actor, "group.remove", group.name, before=_describe(group), after=None)
         group.delete()
+
+
+def _check_removal_widens_nothing(group: Group) -> None:
+    names = [group.name, None] if group.user_set.exists() else [group.name]
+    if entries := {one.entry for one in all_references() if one.restricts and one.group in names}:
+        message = _(
+            "Deleting '%(group)s' could let its members do more, because of: %(entries)s. "
+            "Change those first."
+        )
+        raise ConfigError(message % {"group": group.name, "entries": ", ".join(sorted(entries))})
 
 
 def _describe(group: Group) -> dict[str, Any]:

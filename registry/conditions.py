@@ -19,6 +19,12 @@ NOT_CODE = r"""//[^\n]*
 _STARTS_WITH = re.compile(
     rf"{NOT_CODE} | (?P<call>startsWith)(?=(?:\s|//[^\n]*+)*+\() | \w++", re.VERBOSE | re.DOTALL
 )
+_GROUPS = re.compile(
+    rf"""(?P<joined>\+\s*+)?
+      (?:"(?P<double>[^"\\]*)"|'(?P<single>[^'\\]*)')\s*+in\s++groups\b(?!\s*+[.\[])
+    | {NOT_CODE} | \.\s*+\w++ | (?P<other>groups\b) | \w++""",
+    re.VERBOSE | re.DOTALL,
+)
 # The library cannot replace a built-in function, so calls to startsWith are compiled as calls to
 # this one. The names have the same length, so the columns in error messages stay right.
 _GUARDED = "StartsWith"
@@ -42,6 +48,13 @@ def evaluation_error(condition: str, facts: Mapping[str, Any]) -> str:
     if (kind := result.type().name()) == "ERROR":
         return str(result.value()).partition(": ")[2].replace(_GUARDED, "startsWith")
     return f"It gave a value of type {kind.lower()}, not true or false"
+
+
+def groups_read(condition: str) -> tuple[set[str], bool]:
+    """The names in each `'name' in groups`, and whether `groups` is also read in another way."""
+    tokens = list(_GROUPS.finditer(condition))
+    named = {token["double"] or token["single"] for token in tokens if not token["joined"]}
+    return set(filter(None, named)), any(token["other"] or token["joined"] for token in tokens)
 
 
 @cache
