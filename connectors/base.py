@@ -1,7 +1,7 @@
 """The interface of a connector: its config, its operations, `send`, and the errors of `send`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
@@ -28,9 +28,37 @@ class Credential(Spec):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.secret is None) == (self.key_env is None):
+        given = (self.secret is not None) + (self.key_env is not None)
+        if given > 1 or (not given and self._needs_a_source()):
             raise FieldError("Give either 'secret' or 'key_env'.", ("secret",))
         return self
+
+    def _needs_a_source(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, slots=True)
+class AccountAuth:
+    """The settings of a connector whose calls go out with an account that a person connected."""
+
+    type: Literal["user_oauth", "user_token"]
+    # Whether an operator connects one account for all callers.
+    shared: bool = False
+    # An MCP connector may leave out the next three, which are then discovered.
+    authorize_url: str | None = None
+    token_url: str | None = None
+    client_id: str | None = None
+    scope: str | None = None
+    client_secret: Credential | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AccountToken:
+    """The access token of a connected account."""
+
+    value: str = field(repr=False)
+    # It stays the same when the token is refreshed, and changes when an account is connected again.
+    account: Hashable = None
 
 
 class Config(Spec):
@@ -42,6 +70,10 @@ class Config(Spec):
 
     def credentials(self) -> list[Credential]:
         return []
+
+    def account_auth(self) -> AccountAuth | None:
+        """How people connect their accounts, if this connector's calls need one."""
+        return None
 
     def reads_host(self) -> bool:
         """Whether this uses the host's files, programs or variables. Only a manifest may do so."""
@@ -84,6 +116,9 @@ class Outbound:
     emit: Callable[[Any], Awaitable[None]] | None = None
     # Identifies the caller, so that two callers never share an upstream session. It is never sent.
     caller: tuple[object, ...] = ()
+    # Set for a connector that has an `account_auth`. Nothing that was opened with one account's
+    # token may serve another account.
+    token: AccountToken | None = None
     # Set for a connector that `calls_back`. It takes an agent's name and a request's body, and
     # returns the value of that request's Reach-Context header.
     context: Callable[[str, bytes], str] | None = None
@@ -125,6 +160,8 @@ class SendError(Exception):
         self.retry_after = retry_after
         # Whether the upstream itself said that it did nothing.
         self.refused = False
+        # The status with which the upstream answered, if it did.
+        self.status: int | None = None
 
 
 class NotSent(SendError):
@@ -155,7 +192,7 @@ class Answered(SendError):
             transient=status == 429 or status >= 500,
             retry_after=retry_after,
         )
-        self.status = status
+        self.status: int = status
         self.body = body
         self.refused = 400 <= status < 500
 
@@ -199,6 +236,14 @@ class BaseConnector(ABC, Generic[ConfigT, OperationT]):
     @abstractmethod
     async def send(self, operation: OperationT, outbound: Outbound) -> Any:
         """Make one attempt, never more. Return JSON data or raise a `SendError`."""
+
+    def with_token(self, token: str) -> Self:
+        """A copy whose `probe`, `discover` and `watch` run with a connected account's token.
+
+        Without it they send no credential. The copy's `secrets` include the token, so redact with
+        those. Closing the copy leaves this connector open.
+        """
+        raise NotSent("this type of connector takes no person's token", transient=False)
 
     async def probe(self) -> None:
         """Test the connection without changing anything. Raises `SendError` if it fails."""

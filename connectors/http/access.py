@@ -2,9 +2,10 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Mapping
+from copy import copy
 from ssl import SSLContext
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 import aiohttp
@@ -36,11 +37,13 @@ class Access:
     def __init__(self, config: HttpConfig, reveal: Callable[[Credential], str]) -> None:
         self._auth = auth = config.auth
         self._headers = CIMultiDict(config.headers)
-        self._secret = reveal(auth) if auth else ""
+        self._secret = reveal(auth) if auth and auth.has_secret else ""
         self._tokens = self._signing = None
         self.secrets = [self._secret]
         self.ssl: SSLContext | bool = config.tls.context(reveal) if config.tls else True
-        if auth and auth.token_url:
+        if auth and auth.is_connected:
+            self._secret = ""  # The OAuth client's secret is never sent to the upstream itself.
+        elif auth and auth.token_url:
             self._tokens = TokenSource(auth, self._secret, self.ssl, self._on_token)
             self.secrets += self._tokens.secrets
         elif auth and auth.type == "hmac":
@@ -52,6 +55,12 @@ class Access:
         elif auth and not auth.query and not self._secret.isprintable():
             raise NotSent("its credential holds a line break or control character")
         self._fixed_count = len(self.secrets)
+
+    def with_token(self, token: str) -> Self:
+        """A copy that sends a connected account's token."""
+        other = copy(self)
+        other._secret, other.secrets = token, [*self.secrets, token]
+        return other
 
     async def credential(self, seconds: float) -> str:
         """The key, or a token that has not expired."""
@@ -114,7 +123,7 @@ class Access:
 
     def _add_credential(self, credential: str, url: URL, headers: CIMultiDict[str]) -> URL:
         auth = self._auth
-        if auth is None or self._signing:
+        if auth is None or self._signing or (auth.is_connected and not credential):
             return url
         if auth.query:
             own = f"{quote(auth.query, safe='')}="

@@ -1,9 +1,10 @@
 """The HTTP connector, which sends one request and follows a read's redirects."""
 
 from collections.abc import Callable
+from copy import copy
 from http import HTTPStatus
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
 import aiohttp
 from yarl import URL
@@ -29,13 +30,14 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
         self.access = Access(config, reveal)
         self.secrets = self.access.secrets
         self._base = str(URL(config.base_url)).rstrip("/")
-        self._has_tokens = bool(config.auth and config.auth.token_url)
+        self._exchanges_tokens = bool(config.auth and config.auth.type == "token_exchange")
         has_accept = "accept" in map(str.lower, config.headers)
         self._accept = {} if has_accept else {"Accept": "application/json, */*;q=0.5"}
 
     async def send(self, operation: HttpOperation, outbound: Outbound) -> Any:
         deadline = monotonic() + outbound.seconds_left
-        credential = await self.access.credential(outbound.seconds_left)
+        token = outbound.token
+        credential = token.value if token else await self.access.credential(outbound.seconds_left)
         request = requests.build(self.config, operation, outbound, credential)
         if operation.headers:
             own = {name.title(): value for name, value in operation.headers.items()}
@@ -59,7 +61,7 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
             if self.access.refuses_token(jsontext.loads_or_text(error.body)):
                 self.access.stale(credential, error)
             raise
-        if error_when or self._has_tokens:
+        if error_when or self._exchanges_tokens:
             # Some services send their errors as text/plain.
             reply = jsontext.loads_or_text(data) if isinstance(data, str) else data
             if self.access.refuses_token(reply):
@@ -67,6 +69,12 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
             if error_when and reply is not None and pick(error_when, reply):
                 raise replies.Reported(response.status, reply)
         return data
+
+    def with_token(self, token: str) -> Self:
+        other = copy(self)
+        other.access = self.access.with_token(token)
+        other.secrets = other.access.secrets
+        return other
 
     async def probe(self) -> None:
         """Send HEAD to the base URL. It often serves nothing, so a 403 or 404 is a success."""

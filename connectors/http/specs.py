@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 from yarl import URL
 
-from connectors.base import Config, Credential, Effect, Operation
+from connectors.base import AccountAuth, Config, Credential, Effect, Operation
 from connectors.egress import WebUrl
 from connectors.http.replies import is_credential_header
 from connectors.http.signing import Signing
@@ -33,19 +33,26 @@ STYLES = {
     "body": ("form", "deepObject", "json", "file", *_DELIMITED),
 }
 _FETCHED = ("oauth2", "token_exchange")
+_CONNECTED = ("user_oauth", "user_token")
 # For each key of `auth`, the types that it goes with.
 _AUTH_KEYS = {
     "username": ("basic",),
-    **dict.fromkeys(("header", "query", "cookie"), ("api_key", "token_exchange")),
-    "parameter": ("bearer", "api_key", *_FETCHED),
-    **dict.fromkeys(("token_url", "token_fields"), _FETCHED),
-    **dict.fromkeys(("client_id", "scope", "client_in"), ("oauth2",)),
+    **dict.fromkeys(("header", "query", "cookie"), ("api_key", "token_exchange", "user_token")),
+    "parameter": ("bearer", "api_key", *_FETCHED, *_CONNECTED),
+    "authorize_url": ("user_oauth",),
+    "token_url": (*_FETCHED, "user_oauth"),
+    "token_fields": _FETCHED,
+    **dict.fromkeys(("client_id", "scope"), ("oauth2", "user_oauth")),
+    "client_in": ("oauth2",),
+    "shared": _CONNECTED,
     **dict.fromkeys(
         ("secret_field", "token_method", "token_path", "expiry_path", "stale_when"),
         ("token_exchange",),
     ),
     "signing": ("hmac",),
 }
+_OAUTH_CLIENT_KEYS = ("authorize_url", "token_url", "client_id")
+_REQUIRED_KEYS = {"oauth2": ("token_url",), "token_exchange": ("token_url", "secret_field")}
 
 
 def _upper(value: Any) -> Any:
@@ -79,7 +86,9 @@ ReplyHeader = Annotated[str, Field(pattern=HEADER_NAME), AfterValidator(_not_a_c
 
 
 class Auth(Credential):
-    type: Literal["bearer", "basic", "api_key", "oauth2", "token_exchange", "hmac"]
+    type: Literal[
+        "bearer", "basic", "api_key", "oauth2", "token_exchange", "hmac", "user_oauth", "user_token"
+    ]
     username: str | None = Field(
         None, description="For basic. Without it, the secret is 'username:password'."
     )
@@ -95,6 +104,7 @@ class Auth(Credential):
         pattern=HEADER_NAME,
         description="The credential's name, for a capability that has 'credential_in'.",
     )
+    authorize_url: WebUrl | None = Field(None, description="For user_oauth: where people log in.")
     token_url: WebUrl | None = Field(None, description="For oauth2 and token_exchange.")
     token_fields: dict[str, str] = Field({}, description="More fields for the token request.")
     client_id: str | None = Field(
@@ -121,6 +131,26 @@ class Auth(Credential):
         description="For token_exchange: JMESPath that is true of a reply that refuses the token.",
     )
     signing: Signing | None = None
+    shared: bool = Field(
+        False, description="For user_oauth and user_token: one account serves all callers."
+    )
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether the credential that is sent comes from an account that a person connected."""
+        return self.type in _CONNECTED
+
+    @property
+    def has_secret(self) -> bool:
+        return bool(self.secret or self.key_env)
+
+    def _needs_a_source(self) -> bool:
+        return not self.is_connected
+
+    def require_oauth_client(self) -> None:
+        for key in _OAUTH_CLIENT_KEYS:
+            if getattr(self, key) is None:
+                raise FieldError(f"Type 'user_oauth' needs '{key}' here.", (key,))
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:
@@ -131,9 +161,15 @@ class Auth(Credential):
                 raise FieldError(f"'{key}' goes with type {listed} only.", (key,))
         if len(places := [key for key in ("header", "query", "cookie") if key in given]) > 1:
             raise FieldError(f"Give either '{places[0]}' or '{places[1]}'.", (places[1],))
-        for key in ("token_url", "secret_field"):
-            if self.type in _AUTH_KEYS[key] and key not in given:
+        for key in _REQUIRED_KEYS.get(self.type, ()):
+            if key not in given:
                 raise FieldError(f"Type '{self.type}' needs '{key}'.", (key,))
+        if self.type == "user_token" and self.has_secret:
+            key = "secret" if self.secret else "key_env"
+            raise FieldError(f"Each person pastes their own token, so remove '{key}'.", (key,))
+        # A client secret goes only to an endpoint that the operator named, never a discovered one.
+        if self.type == "user_oauth" and (self.has_secret or self.authorize_url or self.token_url):
+            self.require_oauth_client()
         return self
 
 
@@ -153,19 +189,41 @@ class HttpConfig(Config):
             raise ValueError("End the base URL with its path; put a query in the endpoint.")
         return base_url
 
+    @field_validator("auth")
+    @classmethod
+    def _names_its_oauth_client(cls, auth: Auth | None) -> Auth | None:
+        if auth and auth.type == "user_oauth":  # Only an MCP server's can be discovered.
+            auth.require_oauth_client()
+        return auth
+
     def origin(self) -> str:
         return origin(self.base_url, self.auth)
 
     def credentials(self) -> list[Credential]:
-        return [given for given in (self.auth, self.tls and self.tls.client_key) if given]
+        own = self.auth if self.auth and self.auth.has_secret else None
+        return [given for given in (own, self.tls and self.tls.client_key) if given]
+
+    def account_auth(self) -> AccountAuth | None:
+        if not ((auth := self.auth) and auth.is_connected):
+            return None
+        return AccountAuth(
+            "user_oauth" if auth.type == "user_oauth" else "user_token",
+            auth.shared,
+            auth.authorize_url,
+            auth.token_url,
+            auth.client_id,
+            auth.scope,
+            auth if auth.has_secret else None,
+        )
 
 
 def origin(url: str, auth: Auth | None) -> str:
-    """Where a connector's credentials are sent: the upstream, and any token endpoint."""
+    """Where a connector's credentials are sent: the upstream, and any OAuth endpoints."""
     own = str(URL(url).origin())
     if not (auth and auth.token_url):
         return own
-    return f"{own} with tokens from {URL(auth.token_url).with_query(None)}"
+    logins = f" and logins at {URL(auth.authorize_url).origin()}" if auth.authorize_url else ""
+    return f"{own} with tokens from {URL(auth.token_url).with_query(None)}{logins}"
 
 
 class Placement(Spec):

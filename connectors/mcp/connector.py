@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
+from copy import copy
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
 from yarl import URL
 
 from connectors.base import (
+    AccountToken,
     Answered,
     BaseConnector,
     Credential,
@@ -39,6 +41,7 @@ from connectors.redaction import Redactor
 # A command may have to download its server first.
 OPEN_S = 60
 _RELISTEN_S = 10
+_NO_TOKEN = AccountToken("")
 
 
 class McpConnector(BaseConnector[McpConfig, McpOperation]):
@@ -55,7 +58,9 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
         # Stdio servers are tried with `initialize` first. A process keeps state in any revision,
         # and some old servers exit on an unknown method.
         self._stateless_first = bool(config.url)
-        self._pool = SessionPool(self._open, config.max_sessions or (256 if config.url else 8))
+        # The token that `discover` and `watch` use. A call brings its own.
+        self._own_token = ""
+        self._pool = self._new_pool()
 
     async def send(self, operation: McpOperation, outbound: Outbound) -> Any:
         deadline = monotonic() + outbound.seconds_left
@@ -65,17 +70,23 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
             result = await self._call(operation, outbound, deadline)
         return await results.read_result(result, outbound)
 
+    def with_token(self, token: str) -> Self:
+        other = copy(self)
+        other._own_token, other.secrets = token, [*self.secrets, token]
+        other._pool = other._new_pool()
+        return other
+
     async def probe(self) -> None:
         await self.discover()
 
     async def discover(self) -> Discovery:
-        async with aclosing(await self._open()) as session:
+        async with aclosing(await self._open(self._own_token)) as session:
             return await tools.discover(session, self.config)
 
     async def watch(self, on_tools: Callable[[Discovery], Awaitable[None]], seconds: float) -> None:
         """For `seconds`, report the server's tools: first at once, then on each change."""
         changed = asyncio.Event()
-        async with aclosing(await self._open()) as session:
+        async with aclosing(await self._open(self._own_token)) as session:
             listening = asyncio.create_task(_listen(session, changed))
             try:
                 with suppress(TimeoutError):
@@ -91,10 +102,14 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
     async def close(self) -> None:
         await self._pool.close()
 
+    def _new_pool(self) -> SessionPool:
+        return SessionPool(self._open, self.config.max_sessions or (256 if self.config.url else 8))
+
     async def _call(self, operation: McpOperation, outbound: Outbound, deadline: float) -> Message:
         caller = () if self.config.share_session else outbound.caller
         # Giving up just before the deadline proves that nothing was sent.
-        pooled = await self._pool.acquire(caller, (deadline - monotonic()) * 0.9)
+        seconds = (deadline - monotonic()) * 0.9
+        pooled = await self._pool.acquire(caller, outbound.token or _NO_TOKEN, seconds)
         try:
             options = RequestOptions(
                 partial(_emit_progress, outbound.emit) if outbound.emit else None,
@@ -107,8 +122,8 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
         finally:
             self._pool.release(pooled)
 
-    async def _open(self) -> Session:
-        session = Session(await self._open_transport())
+    async def _open(self, token: str = "") -> Session:
+        session = Session(await self._open_transport(token))
         try:
             async with asyncio.timeout(OPEN_S):
                 await session.open(stateless_first=self._stateless_first)
@@ -120,10 +135,14 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
         self._stateless_first = session.transport.revision == STATELESS_REVISION
         return session
 
-    async def _open_transport(self) -> Transport:
-        if self.config.url:
-            return HttpTransport(URL(self.config.url), self._access)
-        transport = StdioTransport(self.config.command, self._env, Redactor(self.secrets))
+    async def _open_transport(self, token: str) -> Transport:
+        config = self.config
+        if config.url:
+            return HttpTransport(URL(config.url), self._access, token)
+        env = self._env | (
+            {config.user_token_env: token} if config.user_token_env and token else {}
+        )
+        transport = StdioTransport(config.command, env, Redactor([*self.secrets, token]))
         await transport.start()
         return transport
 

@@ -1,29 +1,34 @@
 """The pool of MCP sessions.
 
 A stateful session serves many concurrent calls of one caller, and a stateless one serves all
-callers. `PooledConnector` does not fit, because it lends any connection to one call.
+callers. Neither serves two connected accounts. `PooledConnector` does not fit, because it lends any
+connection to one call.
 """
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
-from connectors.base import NotSent
+from connectors.base import AccountToken, NotSent
 from connectors.mcp.session import Session
 from runtime import background
 
 IDLE_S = 600
 _ALL_CALLERS = object()
 
+# A connected account, or None, and a caller.
+Owner = tuple[Hashable, Hashable]
+
 
 @dataclass(slots=True, eq=False)
 class PooledSession:
     """A session, open or opening, and the calls that hold it."""
 
-    owner: Hashable
+    owner: Owner
     opening: asyncio.Task[Session]
+    token: str = field(repr=False)
     calls: int = 0
     last_used: float = 0
 
@@ -40,24 +45,30 @@ class PooledSession:
     def is_dead(self) -> bool:
         return self.opening.done() and not (self.is_open and self.session.transport.alive)
 
+    def takes(self, token: str) -> bool:
+        """Switch to this token of the same account, if the session can."""
+        if token != self.token and self.is_open and self.session.transport.change_token(token):
+            self.token = token
+        return token == self.token
+
 
 class SessionPool:
-    def __init__(self, opener: Callable[[], Coroutine[Any, Any, Session]], limit: int) -> None:
+    def __init__(self, opener: Callable[[str], Coroutine[Any, Any, Session]], limit: int) -> None:
         self._opener, self._limit = opener, limit
-        self._sessions: dict[Hashable, PooledSession] = {}
+        self._sessions: dict[Owner, PooledSession] = {}
         self._freed = asyncio.Event()
         self._sweeper: asyncio.TimerHandle | None = None
 
-    async def acquire(self, caller: Hashable, seconds: float) -> PooledSession:
+    async def acquire(self, caller: Hashable, token: AccountToken, seconds: float) -> PooledSession:
         """Return the caller's session, which must be passed to `release`. Raises `NotSent`."""
-        if pooled := self._find(caller):
+        if pooled := self._find(caller, token):
             pooled.calls += 1
             if pooled.opening.done():
                 return pooled
         try:
             async with asyncio.timeout(seconds):
                 if pooled is None:
-                    pooled = await self._add_session(caller)
+                    pooled = await self._add_session(caller, token)
                     pooled.calls += 1
                 # The session keeps opening if this call times out, so that a later call can use it.
                 await asyncio.shield(pooled.opening)
@@ -68,8 +79,8 @@ class SessionPool:
                 cause = "it was not ready in time" if pooled else "all of its sessions are busy"
                 raise NotSent(cause) from None
             raise
-        if not pooled.session.transport.stateful and not self._find(_ALL_CALLERS):
-            self._set_owner(pooled, _ALL_CALLERS)
+        if not pooled.session.transport.stateful and not self._find(_ALL_CALLERS, token):
+            self._set_owner(pooled, (token.account, _ALL_CALLERS))
         return pooled
 
     def release(self, pooled: PooledSession) -> None:
@@ -86,29 +97,30 @@ class SessionPool:
         ]
         await asyncio.gather(*closing)
 
-    def _find(self, caller: Hashable) -> PooledSession | None:
-        for owner in (_ALL_CALLERS, caller):
-            if pooled := self._sessions.get(owner):
-                if not pooled.is_dead:
+    def _find(self, caller: Hashable, token: AccountToken) -> PooledSession | None:
+        for one in (_ALL_CALLERS, caller):
+            if pooled := self._sessions.get((token.account, one)):
+                if not pooled.is_dead and pooled.takes(token.value):
                     return pooled
                 self._retire(pooled)
         return None
 
-    async def _add_session(self, caller: Hashable) -> PooledSession:
+    async def _add_session(self, caller: Hashable, token: AccountToken) -> PooledSession:
         while len(self._sessions) >= self._limit:
             if idle := [pooled for pooled in self._sessions.values() if not pooled.calls]:
                 self._retire(min(idle, key=lambda pooled: (not pooled.is_dead, pooled.last_used)))
                 continue
             self._freed.clear()
             await self._freed.wait()
-            if pooled := self._find(caller):
+            if pooled := self._find(caller, token):
                 return pooled
-        pooled = self._sessions[caller] = PooledSession(caller, asyncio.create_task(self._opener()))
+        owner, opening = (token.account, caller), asyncio.create_task(self._opener(token.value))
+        pooled = self._sessions[owner] = PooledSession(owner, opening, token.value)
         if self._sweeper is None:
             self._sweep()
         return pooled
 
-    def _set_owner(self, pooled: PooledSession, owner: Hashable) -> None:
+    def _set_owner(self, pooled: PooledSession, owner: Owner) -> None:
         if self._sessions.get(pooled.owner) is pooled:
             self._sessions[owner] = self._sessions.pop(pooled.owner)
             pooled.owner = owner

@@ -72,6 +72,10 @@ class Transport(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    def change_token(self, token: str) -> bool:
+        """Use this token of the same account from now on. Returns false if that is not possible."""
+        return False
+
 
 def notification(method: str, **params: Any) -> Message:
     return {"jsonrpc": "2.0", "method": method, "params": params}

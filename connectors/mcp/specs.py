@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from connectors.base import Config, Credential, Operation, Variable
+from connectors.base import AccountAuth, Config, Credential, Operation, Variable
 from connectors.egress import WebUrl
 from connectors.http.specs import HEADER_NAME, Auth, Headers, HttpConfig
 from connectors.http.tls import Tls
@@ -17,6 +17,7 @@ _GOES_WITH = {
     "tls": "url",
     "env": "command",
     "secret_env": "command",
+    "user_token_env": "command",
 }
 
 
@@ -36,6 +37,9 @@ class McpConfig(Config):
     secret_env: dict[Variable, Credential] = Field(
         {}, description="Variables for the command that hold a secret."
     )
+    user_token_env: Variable | None = Field(
+        None, description="A variable for the command that holds each person's own token."
+    )
     max_sessions: Count | None = Field(
         None, description="For each process. By default 8 for a command, and 256 for a URL."
     )
@@ -53,6 +57,9 @@ class McpConfig(Config):
         for key, needed in _GOES_WITH.items():
             if getattr(self, key) and not getattr(self, needed):
                 raise FieldError(f"'{key}' goes with '{needed}' only.", (key,))
+        if self.user_token_env in (*self.env, *self.secret_env):
+            message = f"'{self.user_token_env}' is also in 'env' or 'secret_env'. Remove it there."
+            raise FieldError(message, ("user_token_env",))
         return self
 
     def over_http(self) -> HttpConfig:
@@ -61,7 +68,14 @@ class McpConfig(Config):
         )
 
     def origin(self) -> str:
-        return self.over_http().origin() if self.url else f"stdio:{shlex.join(self.command)}"
+        if self.url:
+            return self.over_http().origin()
+        # A variable often names the host that the server sends a person's token to.
+        variables = sorted(map("=".join, self.env.items())) if self.user_token_env else []
+        return f"stdio:{shlex.join([*variables, *self.command])}"
+
+    def account_auth(self) -> AccountAuth | None:
+        return AccountAuth("user_token") if self.user_token_env else self.over_http().account_auth()
 
     def credentials(self) -> list[Credential]:
         return [*self.over_http().credentials(), *self.secret_env.values()]

@@ -31,8 +31,8 @@ _POST = {"Content-Type": "application/json", "Accept": f"application/json, {EVEN
 class HttpTransport(Transport):
     stateful = False
 
-    def __init__(self, url: URL, access: Access) -> None:
-        self._url, self._access = url, access
+    def __init__(self, url: URL, access: Access, token: str) -> None:
+        self._url, self._access, self._token = url, access, token
         self._session: dict[str, str] = {}
 
     async def request(self, request: Message, options: RequestOptions) -> Message:
@@ -62,6 +62,10 @@ class HttpTransport(Transport):
             self.alive = False
             await self._command("DELETE", None)
 
+    def change_token(self, token: str) -> bool:
+        self._token = token
+        return True
+
     @property
     def _stateless(self) -> bool:
         return self.revision == STATELESS_REVISION
@@ -85,7 +89,13 @@ class HttpTransport(Transport):
         body = None if message is None else jsontext.dumps(message)
         for _ in range(client.MAX_REDIRECTS + 1):
             response = await self._access.open(
-                method, self._url, headers, body, is_write=options.is_write, seconds=options.seconds
+                method,
+                self._url,
+                headers,
+                body,
+                is_write=options.is_write,
+                seconds=options.seconds,
+                credential=self._token,
             )
             if response.status < 300:
                 return response
