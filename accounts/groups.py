@@ -33,6 +33,10 @@ _MANAGED = (
 BUILT_IN = {
     "operators": [
         *(f"{verb}_{model}" for model in _MANAGED for verb in ("view", "add", "change", "delete")),
+        "view_clientconnection",
+        "delete_clientconnection",
+        "view_connectedaccount",
+        "delete_connectedaccount",
         "view_call",
         "resolve_call",
         "try_connector",

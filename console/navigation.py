@@ -8,7 +8,9 @@ from django.db.models import Model
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from acl.models import Agent, Grant, Key, Rule
+from accounts.connected.models import ConnectedAccount
+from acl.models import Agent, Allowance, Grant, Key, Rule
+from acl.sign_in.models import ClientConnection
 from approvals.models import Ticket
 from approvals.notifications.models import Channel
 from audit.models import CallRecord, Event
@@ -40,6 +42,11 @@ SIDEBAR = {
         Page(Rule, _("Rules"), "rule"),
         Page(Key, _("Keys"), "key"),
         Page(Grant, _("Temporary roles"), "timer"),
+    ],
+    _("People’s connections"): [
+        Page(ClientConnection, _("Clients"), "devices"),
+        Page(ConnectedAccount, _("Accounts"), "link"),
+        Page(Allowance, _("Allowances"), "handshake"),
     ],
     _("Audit"): [
         Page(CallRecord, _("Call log"), "receipt_long"),

@@ -82,7 +82,8 @@ class ConsoleSite(UnfoldAdminSite):
 
     def get_sidebar_list(self, request: HttpRequest) -> list[dict[str, Any]]:
         home = self._link(_("Home"), "home", reverse("admin:index"))
-        groups = [{"items": [{**home, "active": request.path == home["link"]}]}]
+        own = self._link(_("Your connections"), "account_circle", reverse("me:home"))
+        groups = [{"items": [{**home, "active": request.path == home["link"]}, own]}]
         return groups + [
             {"title": title, "items": [item for p in pages if (item := self._item(request, p))]}
             for title, pages in SIDEBAR.items()

@@ -4,13 +4,16 @@ from django.contrib.auth.models import Group, User
 from django.urls import path
 from django.views.i18n import set_language
 
-from acl.models import Agent, Grant, Key, Rule
+from accounts.connected.models import ConnectedAccount
+from acl.models import Agent, Allowance, Grant, Key, Rule
+from acl.sign_in.models import ClientConnection
 from approvals.models import Ticket
 from approvals.notifications.models import Channel
 from audit.models import CallRecord, Event
 from console.pages import (
     access,
     capabilities,
+    connections,
     connectors,
     grants,
     keys,
@@ -37,6 +40,9 @@ site.register(Agent, access.AgentAdmin)
 site.register(Rule, access.RuleAdmin)
 site.register(Key, keys.KeyAdmin)
 site.register(Grant, grants.GrantAdmin)
+site.register(ClientConnection, connections.ClientAdmin)
+site.register(ConnectedAccount, connections.AccountAdmin)
+site.register(Allowance, connections.AllowanceAdmin)
 site.register(CallRecord, logs.CallLogAdmin)
 site.register(Event, logs.EventLogAdmin)
 site.register(Channel, ChannelAdmin)

@@ -1,5 +1,6 @@
 """The form field for each type of value in a spec. Each cleans to None when it is left blank."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -107,7 +108,7 @@ def field_for(annotation: Any, value: Any, default: Any) -> tuple[forms.Field, s
 
 
 class Checkboxes(forms.TypedMultipleChoiceField):
-    def __init__(self, options: tuple[str, ...], value: Any) -> None:
+    def __init__(self, options: Iterable[str], value: Any) -> None:
         super().__init__(
             choices=[(option, option) for option in options],
             widget=forms.CheckboxSelectMultiple,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_origin
 
 from django import forms
 from django.http import QueryDict
@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from pydantic.fields import FieldInfo
 
 from console.forms.base import ConsoleForm, Section
-from console.forms.fields import Text, choice, field_for, plain_type
+from console.forms.fields import Checkboxes, Text, choice, field_for, plain_type
 from runtime.specs import Spec
 
 if TYPE_CHECKING:
@@ -106,7 +106,14 @@ class SpecForm(ConsoleForm):
 
     def _field(self, key: str, name: str, info: FieldInfo, value: Any) -> forms.Field:
         default = None if info.is_required() else info.get_default(call_default_factory=True)
-        if name in self.choices:
+        field: forms.Field
+        if name in self.choices and get_origin(plain_type(info.annotation)) is list:
+            # A manifest may name what does not exist yet, and saving the form must keep that.
+            field, hint = (
+                Checkboxes(dict.fromkeys([*self.choices[name], *(value or ())]), value),
+                "",
+            )
+        elif name in self.choices:
             field, hint = choice(self.choices[name], value, default), ""
         elif name in _MULTILINE_KEYS:
             field, hint = Text(value, default, rows=2), ""

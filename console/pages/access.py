@@ -10,31 +10,35 @@ from django.utils import timezone
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
+from accounts import groups
 from acl.models import Agent, Rule
 from acl.specs import AgentSpec, RuleSpec
 from console.forms.specs import Layout, SpecForm
 from console.pages import policy
 from console.pages.config_objects import ConfigObjectAdmin
-from registry.models import ConfigObject
+from console.pages.connections import mcp_url
+
+CLIENTS_SHOWN = 10
 
 
-def _listed(obj: ConfigObject, key: str) -> str:
-    return Truncator(", ".join(obj.settings.get(key, ()))).chars(80)
+def _listed(settings: dict[str, Any], key: str) -> str:
+    return Truncator(", ".join(settings.get(key, ()))).chars(80)
 
 
 def _column(title: Any, key: str) -> Callable[..., str]:
     """A column that shows the list under this key."""
-    return admin.display(lambda page, obj: _listed(obj, key), description=title)
+    return admin.display(lambda page, obj: _listed(obj.settings, key), description=title)
 
 
 class AgentAdmin(ConfigObjectAdmin):
-    list_display = ["name", "description", "roles", "state", "version", "manifest"]
+    list_display = ["name", "description", "roles", "people", "state", "version", "manifest"]
     template = "agent"
     spec = AgentSpec
     roles = _column(_("Roles"), "roles")
     layout = Layout(
         first=["name", "description", "roles"],
         folded={
+            _("People who may sign in"): ["sign_in"],
             _("Profile and resources"): ["profile", "resource_hint"],
             _("Budget"): ["cost_budget"],
             _("Rate limits"): [key for key in AgentSpec.model_fields if key.endswith("rate_limit")],
@@ -44,13 +48,22 @@ class AgentAdmin(ConfigObjectAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [*policy.urls(self.admin_site), *super().get_urls()]
 
+    def choices_for(self, request: HttpRequest, obj: Any) -> dict[str, list[str]]:
+        return {"sign_in.groups": groups.names()}
+
     def context_for(self, request: HttpRequest, obj: Agent | None) -> dict[str, Any]:
         if obj is None:
             return {}
         return {
             "keys": obj.keys.filter(revoked_at=None),
             "grants": obj.grants.filter(expires_at__gt=timezone.now()),
+            "url": mcp_url(),
+            "clients": obj.client_connections.select_related("person")[:CLIENTS_SHOWN],
         }
+
+    @admin.display(description=_("People who may sign in"))
+    def people(self, agent: Agent) -> str:
+        return _listed(agent.settings.get("sign_in", {}), "groups")
 
 
 class RuleAdmin(ConfigObjectAdmin):
@@ -62,8 +75,11 @@ class RuleAdmin(ConfigObjectAdmin):
     denies = _column(_("Denies"), "deny")
     layout = Layout(
         first=["name", "description", "role", "allow", "deny"],
-        folded={_("Conditions"): ["effect", "when"]},
+        folded={_("Conditions"): ["groups", "effect", "when"]},
     )
+
+    def choices_for(self, request: HttpRequest, obj: Any) -> dict[str, list[str]]:
+        return {"groups": groups.names()}
 
     def context_for(self, request: HttpRequest, obj: Rule | None) -> dict[str, Any]:
         return {"periods": policy.PERIODS}
@@ -76,4 +92,5 @@ class RuleAdmin(ConfigObjectAdmin):
 
     @admin.display(description=_("Only"))
     def only(self, rule: Rule) -> str:
-        return "; ".join(filter(None, [_listed(rule, "effect"), rule.settings.get("when")]))
+        lists = (_listed(rule.settings, key) for key in ("groups", "effect"))
+        return "; ".join(filter(None, [*lists, rule.settings.get("when")]))

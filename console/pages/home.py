@@ -11,6 +11,7 @@ from audit.models import CallRecord
 from console import dashboard
 from console.navigation import url_of
 from console.pages.base import actor_of
+from console.pages.keys import sign_in_agents
 from gateway.models import Call
 from gateway.queues import is_approver, open_tickets, unknown_calls, waiting_tickets
 from registry.models import Capability, Connector
@@ -50,6 +51,7 @@ def _queue(rows: QuerySet[Any]) -> dict[str, Any]:
 
 def _steps() -> list[dict[str, Any]]:
     done = {model: model._default_manager.exists() for model, *_texts in FIRST_STEPS}
+    done[Key] = done[Key] or sign_in_agents().exists()
     return [
         {"title": title, "text": text, "url": url_of(model, "add"), "done": done[model]}
         for model, title, text in FIRST_STEPS

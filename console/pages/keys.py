@@ -23,6 +23,13 @@ from console.pages.base import ConsoleAdmin, actor_of, posted
 from registry.actions import config_transaction
 
 
+def sign_in_agents() -> QuerySet[Agent]:
+    """The agents that people sign in as, which have no keys."""
+    # The text search only narrows the rows, since a profile may hold the same word.
+    likely = Agent.objects.filter(settings__contains='"sign_in":')
+    return Agent.objects.filter(pk__in=[one.pk for one in likely if "sign_in" in one.settings])
+
+
 class KeyForm(ConsoleForm):
     agent = forms.ModelChoiceField(Agent.objects.all(), to_field_name="name", label=_("Agent"))
     expires_at = DateTimeField(
@@ -31,6 +38,11 @@ class KeyForm(ConsoleForm):
     opened_at = forms.DateTimeField(
         initial=lambda: timezone.now().isoformat(), widget=forms.HiddenInput
     )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        field: Any = self.fields["agent"]
+        field.queryset = Agent.objects.exclude(pk__in=sign_in_agents())
 
     def clean_expires_at(self) -> datetime | None:
         moment: datetime | None = self.cleaned_data["expires_at"]
@@ -79,7 +91,7 @@ class KeyAdmin(ConsoleAdmin):
             return self.done(request, _("Revoked the key %s.") % obj.pk, obj)
         facts = {
             _("Agent"): obj.agent,
-            _("State"): badge(obj.state),
+            _("State"): self.state(obj),
             _("Created"): obj.created_at,
             _("Expires"): obj.expires_at or _("Never"),
             _("Last used"): obj.last_used_at or _("Never"),
@@ -96,4 +108,6 @@ class KeyAdmin(ConsoleAdmin):
 
     @admin.display(description=_("State"))
     def state(self, key: Key) -> str:
-        return badge(key.state)
+        """A key that was created before its agent got `sign_in` does not work."""
+        is_unused = key.state == "active" and "sign_in" in key.agent.settings
+        return badge("inactive" if is_unused else key.state)
