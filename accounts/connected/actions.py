@@ -1,16 +1,23 @@
 """Connecting and disconnecting accounts. Each action checks its actor and writes its audit row."""
 
+import logging
 from datetime import datetime
 from typing import Any
 
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from accounts.actors import PersonActor
-from accounts.connected.models import ConnectedAccount, Tokens, UpstreamClient
+from accounts.connected.models import ConnectedAccount, Tokens, UpstreamClient, is_sendable
 from audit.writer import record_event
+from connectors.base import NotSent
 from registry.models import Connector
 from runtime.actors import Actor, Forbidden
+from runtime.errors import ConfigError
+
+log = logging.getLogger(__name__)
 
 
 @transaction.atomic
@@ -24,12 +31,9 @@ def connect(
     actor: Actor,
 ) -> ConnectedAccount:
     """Store the actor's account, or the shared one. It replaces any that was there."""
-    person = actor.user if isinstance(actor, PersonActor) else None
-    if connector.settings.get("auth", {}).get("shared"):
-        actor.require_on("change", connector)
-        person = None
-    elif person is None:
-        raise Forbidden
+    person = owner_of_new_account(connector, actor)
+    if not is_sendable(tokens.access_token):
+        raise ConfigError(_("A token is one line of ASCII letters, digits and punctuation."))
     stored = {
         "origin": connector.spec().origin(),
         "client": client,
@@ -46,13 +50,41 @@ def connect(
     return account
 
 
+def owner_of_new_account(connector: Connector, actor: Actor) -> User | None:
+    """Whose account the actor would connect: their own, or None for the shared one."""
+    if (auth := connector.spec().account_auth()) is None:
+        raise ConfigError(_("This connector does not use people's accounts."))
+    if auth.shared:
+        if not actor.may_on("change", connector):
+            raise Forbidden(_("All callers share one account here. Ask an operator to connect it."))
+        return None
+    if not isinstance(actor, PersonActor):
+        raise Forbidden
+    return actor.user
+
+
 @transaction.atomic
 def disconnect(account: ConnectedAccount, *, actor: Actor) -> None:
+    """Delete the account and its allowances, and then revoke its tokens at the upstream."""
     if account.person_id or not actor.may_on("change", account.connector):
         require_own_or_delete(actor, account.person_id)
-    deleted, _counts = ConnectedAccount.objects.filter(pk=account.pk).delete()
-    if deleted:
-        record_account_event(actor, "account.disconnect", account)
+    # The row is read again under its lock, because a refresh may have replaced the tokens.
+    if (
+        current := ConnectedAccount.objects.select_for_update().filter(pk=account.pk).first()
+    ) is None:
+        return
+    # Otherwise connecting again for one's own client would let those programs back in.
+    allowances = current.connector.allowances.filter(person=current.person)
+    agents = sorted(allowances.values_list("agent__name", flat=True))
+    allowances.delete()
+    record_account_event(actor, "account.disconnect", current, allowances_ended=agents)
+    current.delete()
+    transaction.on_commit(lambda: _revoke(current), robust=True)
+
+
+def record_refusal(actor: Actor, connector: str, reason: str) -> None:
+    """Audit an attempt to connect that granted nothing."""
+    record_event(actor, "account.refuse", actor.name, connector=connector, reason=reason)
 
 
 def require_own_or_delete(actor: Actor, person_id: int | None) -> None:
@@ -69,3 +101,15 @@ def record_account_event(
     subject = person.username if person else connector
     details |= {"connector": connector, "origin": account.origin, "shared": person is None}
     record_event(actor, action, subject, **details)
+
+
+def _revoke(account: ConnectedAccount) -> None:
+    if account.client is None or not account.client.revocation_url:
+        return
+    from accounts.connected import oauth  # Authlib is loaded only by the processes that need it.
+    from accounts.connected.upstream import Upstream
+
+    try:
+        oauth.revoke(Upstream(account.connector), account.client, account.tokens())
+    except NotSent as error:
+        log.warning("%s did not revoke a disconnected account: %s", account.connector, error)

@@ -1,11 +1,24 @@
 """The accounts that people have connected at upstreams, and the OAuth clients behind them."""
 
+import re
+
 import msgspec
 from django.conf import settings
 from django.db import models
 
 from registry.models import Connector
 from runtime import keyring
+
+MAX_TOKEN_LENGTH = 16 * 1024
+
+
+def is_sendable(token: object) -> bool:
+    """Whether a header can carry this token."""
+    return (
+        isinstance(token, str)
+        and len(token) <= MAX_TOKEN_LENGTH
+        and bool(re.fullmatch("[!-~]+( [!-~]+)*", token))
+    )
 
 
 class Tokens(msgspec.Struct, frozen=True):
@@ -43,6 +56,8 @@ class UpstreamClient(models.Model):
     source = models.TextField(choices=Source)
     client_id = models.TextField()
     auth_method = models.TextField()
+    # The scopes that it was registered for.
+    scope = models.TextField()
     # A configured client's secret is read from the connector, so that it can be replaced.
     encrypted_secret = models.TextField(editable=False)
     # From this time on, the server no longer knows this registration.

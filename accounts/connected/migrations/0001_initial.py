@@ -48,6 +48,7 @@ class Migration(migrations.Migration):
                 ),
                 ("client_id", models.TextField()),
                 ("auth_method", models.TextField()),
+                ("scope", models.TextField()),
                 ("encrypted_secret", models.TextField(editable=False)),
                 ("expires_at", models.DateTimeField(null=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
