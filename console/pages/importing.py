@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
 from asgiref.sync import async_to_sync
@@ -9,7 +10,7 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
-from django.urls import URLPattern
+from django.urls import URLPattern, reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
@@ -21,9 +22,11 @@ from console.navigation import url_of
 from console.pages.base import actor_of, current_config, posted, show_warnings
 from console.pages.config_objects import ConfigObjectAdmin
 from gateway.actions import collect_warnings
-from manifests.importing import flow, offers
+from manifests.importing import flow, offers, operator_accounts
 from manifests.importing.import_report import diff
+from manifests.importing.operator_accounts import AccountNeeded
 from manifests.importing.proposals import Item, Proposal
+from registry.actions import config_transaction, save_entry
 from registry.importers import sources
 from registry.importers.models import Preview
 from registry.models import Connector
@@ -73,8 +76,11 @@ class ImportingAdmin(ConfigObjectAdmin):
         if (compiled := current_config().catalogue.connectors.get(pk)) is None:
             raise Http404
         try:
-            async_to_sync(sources.probe)(sources.sender_of(compiled))
+            sender, person = sources.sender_of(compiled), actor_of(request).user
+            operator_accounts.contact(compiled.spec, sender, person, async_to_sync(sources.probe))
             messages.success(request, _("The upstream answers."))
+        except AccountNeeded:
+            return HttpResponseRedirect(connect_then(connector, "change"))
         except ConfigError as error:
             messages.error(request, str(error))
         return HttpResponseRedirect(url_of(Connector, "change", pk))
@@ -89,19 +95,26 @@ class ImportingAdmin(ConfigObjectAdmin):
         elif (kind := request.GET.get("kind", "openapi")) not in kinds:
             raise Http404
         form = SourceForm(posted(request), request.FILES or None, kind=kind, new=not connector)
+        title = _("Import into %s") % connector if connector else _("Import")
+        context: dict[str, Any] = {"title": title, "kinds": kinds, "kind": kind}
 
         def preview() -> HttpResponse:
-            proposal = flow.prepare(form.import_request(connector), actor=actor_of(request))
+            try:
+                proposal = flow.prepare(form.import_request(connector), actor=actor_of(request))
+            except AccountNeeded as needed:
+                target = connector or _add_with_account(request, needed.entry)
+                if target is None:
+                    return self.page(
+                        request, "import_source", None, form=form, asks_account=True, **context
+                    )
+                return HttpResponseRedirect(connect_then(target, "reimport"))
             Preview.objects.filter(created_at__lt=timezone.now() - PREVIEW_LIFE).delete()
             stored = Preview.objects.create(
                 person=actor_of(request).user, connector=connector, proposal=proposal
             )
             return HttpResponseRedirect(url_of(Connector, "preview", stored.pk))
 
-        title = _("Import into %s") % connector if connector else _("Import")
-        return self.form_page(
-            request, form, preview, connector, "import_source", title=title, kinds=kinds, kind=kind
-        )
+        return self.form_page(request, form, preview, connector, "import_source", **context)
 
     def preview_page(self, request: HttpRequest, pk: int) -> HttpResponse:
         preview, proposal = self._preview(request, pk)
@@ -155,6 +168,23 @@ class ImportingAdmin(ConfigObjectAdmin):
     def _may_import(self, request: HttpRequest, connector: Connector | None) -> bool:
         importable = connector is None or sources.can_import(connector.type)
         return importable and flow.may_import(actor_of(request), connector)
+
+
+def connect_then(connector: Connector, view: str) -> str:
+    """The address of the Connect page, which then returns to one of the connector's pages."""
+    back = urlencode({"next": url_of(Connector, view, connector.pk)})
+    return f"{reverse('me:connect', args=[connector.name])}?{back}"
+
+
+def _add_with_account(request: HttpRequest, entry: dict[str, Any]) -> Connector | None:
+    """Add the connector, once the operator has chosen whose accounts its calls will use."""
+    if (choice := request.POST.get("account")) not in ("own", "shared"):
+        return None
+    entry = entry | {"auth": entry["auth"] | {"shared": choice == "shared"}}
+    with config_transaction():
+        if Connector.objects.filter(name=entry["name"]).exists():
+            raise ConfigError(_("This exists already. Import from its own page."), ("name",))
+        return save_entry(Connector, entry, actor=actor_of(request), manifest=None).target
 
 
 def _row(number: int, item: Item, ticked: bool) -> dict[str, Any]:

@@ -7,14 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from asgiref.sync import async_to_sync
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils.translation import gettext as _
 
 from accounts import team_limits
-from connectors.base import Discovery
+from accounts.actors import PersonActor
+from audit.writer import record_event
+from connectors.base import Discovery, NotSent
 from gateway.calls.waiting import reporting_stopped_calls
 from gateway.models import Call
+from manifests.importing import operator_accounts
 from manifests.importing.offers import mark_reviewed
+from manifests.importing.operator_accounts import AccountNeeded
 from manifests.importing.proposals import Entry, Item, Proposal, checked_prefix, propose
 from manifests.source import read_file
 from registry import host_access
@@ -47,6 +52,8 @@ class ImportRequest:
     settings: Entry = field(default_factory=dict)
     # Whether calls to the new writes need approval.
     sensitive: bool = True
+    # For a connector that needs a person's account: whose to use. A person always uses their own.
+    account_of: str | None = None
 
 
 @async_to_sync
@@ -91,7 +98,7 @@ def prepare(
         )
     else:
         entry = _connector_entry(request, entry, stored, actor)
-        found = run(sources.discover_and_close(_sender(entry, stored)))
+        found = _discover(entry, stored, _account_owner(request, stored, actor), run)
         if not stored:
             entry = Connector.parse(entry | found.connector | request.settings).document()
     if not installed:
@@ -163,8 +170,64 @@ def _load_description(
     if stored:
         team_limits.check_source(actor, stored, request.source)
     if sources.is_url(request.source) or not actor.has_host_access:
-        return bytes(run(sources.download(request.source, _compile(stored) if stored else None)))
+
+        def download(sender: sources.Sender | None) -> bytes:
+            return bytes(run(sources.download(request.source, sender)))
+
+        sender = _compile(stored).sender if stored else None
+        person = _account_owner(request, stored, actor)
+        # Most descriptions are public, so an account is used only if it is there.
+        if stored and sender and operator_accounts.find(stored.spec(), person):
+            return operator_accounts.contact(stored.spec(), sender, person, download)
+        return download(sender)
     return read_file(Path(request.source), called=request.source)
+
+
+def _account_owner(request: ImportRequest, stored: Connector | None, actor: Actor) -> User | None:
+    """The command line may use the account of a person who could import for themselves."""
+    if isinstance(actor, PersonActor):
+        return actor.user
+    if not (request.account_of and stored and actor.has_host_access):
+        return None
+    person = User.objects.filter(username=request.account_of).first()
+    if person is None or not may_import(PersonActor(person), stored):
+        raise Forbidden(f"'{request.account_of}' is not a person who may import into '{stored}'.")
+    record_event(actor, "account.import", person.username, connector=stored.name)
+    return person
+
+
+def _discover(
+    entry: Entry, stored: Connector | None, person: User | None, run: Runner
+) -> Discovery:
+    def discover(sender: sources.Sender) -> Discovery:
+        found: Discovery = run(sources.discover_and_close(sender))
+        return found
+
+    spec = Connector.parse(entry)
+    if stored:
+        stored.set_spec(spec)
+        sender = sources.sender_of(_compile(stored))
+        return operator_accounts.contact(spec, sender, person, discover)
+    if spec.account_auth():
+        raise AccountNeeded(entry, is_stored=False)
+    try:
+        return discover(sources.unsaved_sender(entry))
+    except sources.Unauthorized:
+        with_oauth = entry | {"auth": {"type": "user_oauth"}}
+        if spec.type == "mcp" and "auth" not in entry and _offers_oauth(with_oauth):
+            raise AccountNeeded(with_oauth, is_stored=False) from None
+        raise
+
+
+def _offers_oauth(entry: Entry) -> bool:
+    from accounts.connected.discovery import discover  # Few imports need its libraries.
+    from accounts.connected.upstream import Upstream
+
+    unsaved = Connector()
+    unsaved.set_spec(Connector.parse(entry))
+    with suppress(NotSent):
+        return bool(discover(Upstream(unsaved)))
+    return False
 
 
 def _connector_entry(
@@ -213,13 +276,6 @@ def _credential_keys(entry: Entry, variable: str) -> Entry:
     if key == "secret_env":
         return {key: given | {variable: {"key_env": variable}}}
     return {key: {"type": "bearer"} | given | {"secret": None, "key_env": variable}}
-
-
-def _sender(entry: Entry, stored: Connector | None) -> sources.Sender:
-    if stored is None:
-        return sources.unsaved_sender(entry)
-    stored.set_spec(Connector.parse(entry))
-    return sources.sender_of(_compile(stored))
 
 
 def _compile(connector: Connector) -> CompiledConnector:

@@ -7,6 +7,8 @@ from difflib import unified_diff
 from itertools import islice
 from typing import Any
 
+from accounts.connected.addresses import connect_url
+from manifests.importing.operator_accounts import AccountNeeded
 from manifests.importing.proposals import Item, Proposal
 from registry.models import Connector
 
@@ -31,6 +33,23 @@ def lines(proposal: Proposal, chosen: Sequence[Item]) -> Iterator[str]:
         if credential.secret:
             command = f"reach secret set {credential.secret}"
             yield f"Once this is applied, enter its credential with `{command}`."
+
+
+def account_steps(needed: AccountNeeded, username: str | None) -> str:
+    """What an operator at the command line must do before this import can work."""
+    spec = Connector.parse(needed.entry)
+    auth = spec.account_auth()
+    is_shared = bool(auth and auth.shared)
+    option = "" if is_shared else f" --account {username or 'YOUR_USERNAME'}"
+    whose = "the account that all callers will share" if is_shared else "your own account"
+    steps = [
+        f"Open {connect_url(spec.name)} and connect {whose}, unless you have done so.",
+        f"Run `reach import {spec.type} --connector {spec.name}{option}`.",
+    ]
+    if not needed.is_stored:
+        steps.insert(0, "Apply the manifest that was printed, which holds only the connector.")
+    numbered = (f"  {number}. {step}" for number, step in enumerate(steps, 1))
+    return "\n".join(["The upstream lists its operations only to a connected account.", *numbered])
 
 
 def _change(item: Item) -> Iterator[str]:

@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections import defaultdict
 
-from connectors.base import Discovery, SendError
+from connectors.base import Discovery, NotSent, SendError
 from connectors.mcp import McpConnector
+from connectors.redaction import Redactor
 from gateway import snapshot
 from manifests.importing import offers
+from manifests.importing.operator_accounts import find, usable
 from registry.catalogue import Catalogue, CompiledConnector
 from registry.importers import sources
 from runtime.errors import BackendUnavailable
@@ -45,24 +47,20 @@ def _watched(catalogue: Catalogue) -> set[Watched]:
         connector = tool.connector
         if connector.spec.type == "mcp" and "imported" in tool.source.settings:
             imported[connector].add((tool.name, tool.version))
-    usable = (connector for connector in imported if connector.spec.enabled and connector.sender)
-    return {(connector, frozenset(imported[connector])) for connector in usable}
+    return {(one, frozenset(imported[one])) for one in imported if _can_watch(one)}
+
+
+def _can_watch(connector: CompiledConnector) -> bool:
+    """A person's own account is never used without that person."""
+    auth = connector.spec.account_auth()
+    return bool(connector.spec.enabled and connector.sender and (auth is None or auth.shared))
 
 
 async def _watch(connector: CompiledConnector) -> None:
-    assert isinstance(connector.sender, McpConnector)
-
-    async def record(found: Discovery) -> None:
-        await run_orm(
-            lambda: offers.record_offer(
-                connector.name, sources.redact_discovery(found, connector.redact)
-            )
-        )
-
     while True:
         try:
-            await connector.sender.watch(record, PERIOD_S)
-            continue
+            if await _watch_for_one_period(connector):
+                continue
         except (SendError, BackendUnavailable) as error:
             log.info(
                 "The tools of %s cannot be listed: %s", connector.name, connector.redact(str(error))
@@ -70,3 +68,28 @@ async def _watch(connector: CompiledConnector) -> None:
         except Exception as error:
             log.error("Watching %s failed: %s", connector.name, connector.redact(repr(error)))
         await asyncio.sleep(PERIOD_S / 10)
+
+
+async def _watch_for_one_period(connector: CompiledConnector) -> bool:
+    """Returns false if the connector needs a shared account, and none is connected."""
+    sender, account = connector.sender, None
+    assert isinstance(sender, McpConnector)
+    if connector.spec.account_auth():
+        account = await run_orm(lambda: usable(find(connector.spec, None)))
+        if account is None:
+            return False
+        sender = sender.with_token(account.tokens().access_token)
+    redact_token = Redactor(sender.secrets)
+
+    def record(found: Discovery) -> None:
+        for redact in (connector.redact, redact_token):
+            found = sources.redact_discovery(found, redact)
+        offers.record_offer(connector.name, found)
+
+    try:
+        await sender.watch(lambda found: run_orm(lambda: record(found)), PERIOD_S)
+    except SendError as error:
+        if account and error.status == 401:
+            await run_orm(lambda: usable(account, rejected=True))
+        raise NotSent(redact_token(str(error))) from None
+    return True

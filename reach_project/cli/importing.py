@@ -21,6 +21,7 @@ _KEY_ENV = "The environment variable that holds the credential; a bearer token b
 _SET = "Any key of the connector, as KEY=YAML, such as 'env={TZ: UTC}'."
 _ONLY = "Only operations whose name or id fits; * stands for anything."
 _NO_APPROVAL = "Let the writes that this adds run without a person's approval."
+_ACCOUNT = "For a connector that needs a person's account: the operator whose account to use."
 
 
 @app.command("import")
@@ -35,6 +36,7 @@ def import_(
     skip: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Not these.")] = None,
     no_new: Annotated[bool, typer.Option("--no-new", help="Only update; add nothing.")] = False,
     no_approval: Annotated[bool, typer.Option("--no-approval", help=_NO_APPROVAL)] = False,
+    account: Annotated[str | None, typer.Option(metavar="USERNAME", help=_ACCOUNT)] = None,
 ) -> None:
     """Print a manifest of an upstream's operations, to review and apply. It changes nothing."""
     from reach_project import database
@@ -44,6 +46,7 @@ def import_(
     else:
         database.set_up()  # A first import needs no installation.
     from manifests.importing import flow, import_report
+    from manifests.importing.operator_accounts import AccountNeeded
     from registry.importers.sources import KINDS
     from runtime import yamltext
 
@@ -55,9 +58,15 @@ def import_(
         key_env=key_env,
         settings=_parse_settings(keys or []),
         sensitive=not no_approval,
+        account_of=account,
     )
     print_status("Reading what the upstream offers…")
-    proposal = flow.prepare(request, actor=installation.actor(), installed=installed, run=_run)
+    try:
+        proposal = flow.prepare(request, actor=installation.actor(), installed=installed, run=_run)
+    except AccountNeeded as needed:
+        if not needed.is_stored:
+            typer.echo(yamltext.dumps({"connectors": [needed.entry]}), nl=False)
+        raise ConfigError(import_report.account_steps(needed, account)) from None
     only, skip = only or [], skip or []
     proposal.check_patterns([*only, *skip])
     chosen = proposal.choose(only, skip, new=not no_new)

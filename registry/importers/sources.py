@@ -36,8 +36,17 @@ KINDS = {"openapi": "http", "mcp": "mcp", "grpc": "grpc", "a2a": "a2a"}
 TIMEOUT_S = 90
 
 
+class Unauthorized(ConfigError):
+    """The upstream answered with status 401."""
+
+
 class _Location(Spec):
     source: WebUrl
+
+
+def unusable(cause: str, status: int | None = None) -> ConfigError:
+    kind = Unauthorized if status == 401 else ConfigError
+    return kind(f"The upstream cannot be used: {cause}.")
 
 
 def is_url(source: str) -> bool:
@@ -84,10 +93,9 @@ def redact_discovery(found: Discovery, redact: Redactor) -> Discovery:
     return Discovery(**{part: redact.result(value) for part, value in vars(found).items()})
 
 
-async def download(source: str, connector: CompiledConnector | None) -> bytes:
+async def download(source: str, sender: Sender | None) -> bytes:
     """Fetch a description. Only a URL under the connector's base URL gets its credentials."""
     url = URL(_Location.parse({"source": source}).source)
-    sender = connector.sender if connector else None
     if isinstance(sender, HttpConnector) and _is_under(url, URL(sender.config.base_url)):
         access = sender.access
     else:
@@ -140,11 +148,10 @@ async def _run_with_timeout(step: Awaitable[Result], redact: Redactor) -> Result
         async with asyncio.timeout(TIMEOUT_S):
             return await step
     except TimeoutError:
-        cause = f"it did not answer within {TIMEOUT_S} s"
+        raise unusable(f"it did not answer within {TIMEOUT_S} s") from None
     except SendError as error:
         body = redact(error.body)[:300] if isinstance(error, Answered) else ""
-        cause = redact(str(error)) + (f" ({body})" if body else "")
-    raise ConfigError(f"The upstream cannot be used: {cause}.")
+        raise unusable(redact(str(error)) + (f" ({body})" if body else ""), error.status) from None
 
 
 def _from_environment(credential: Credential) -> str:
