@@ -16,6 +16,9 @@ from runtime.specs import FieldError, Label, Spec
 Effect = Literal["read", "idempotent_write", "write"]
 # The name of an environment variable.
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+# With these statuses, an upstream refuses one account and may well serve others.
+ACCOUNT_STATUSES = (401, 403, 429)
+_TAKES_NO_TOKEN = "this type of connector cannot use a connected account"
 
 
 class Credential(Spec):
@@ -29,12 +32,14 @@ class Credential(Spec):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         given = (self.secret is not None) + (self.key_env is not None)
-        if given > 1 or (not given and self._needs_a_source()):
+        if given > 1 or not (given or self.is_connected):
             raise FieldError("Give either 'secret' or 'key_env'.", ("secret",))
         return self
 
-    def _needs_a_source(self) -> bool:
-        return True
+    @property
+    def is_connected(self) -> bool:
+        """Whether the credential that is sent comes from an account that a person connected."""
+        return False
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +55,8 @@ class AccountAuth:
     client_id: str | None = None
     scope: str | None = None
     client_secret: Credential | None = None
+    # Whether each account has a process of its own, whose failures say nothing about the others.
+    own_process: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +70,14 @@ class AccountToken:
 
 class Config(Spec):
     """The keys that a type of connector adds to a connector's entry."""
+
+    @model_validator(mode="after")
+    def _can_use_its_accounts(self) -> Self:
+        for key, value in self:
+            if isinstance(value, Credential) and value.is_connected and not self.account_auth():
+                message = "Only http and mcp connectors take 'user_oauth' and 'user_token'."
+                raise FieldError(message, (key, "type"))
+        return self
 
     @abstractmethod
     def origin(self) -> str:
@@ -230,6 +245,8 @@ class BaseConnector(ABC, Generic[ConfigT, OperationT]):
     def __init__(self, config: ConfigT, reveal: Callable[[Credential], str]) -> None:
         """Runs off the event loop, once for each revision of the config or of its secrets."""
         self.config = config
+        if config.account_auth() and type(self).with_token is BaseConnector.with_token:
+            raise NotSent(_TAKES_NO_TOKEN)
         # Every form in which a secret is sent. All of them are redacted from replies and errors.
         self.secrets = [reveal(credential) for credential in config.credentials()]
 
@@ -243,7 +260,7 @@ class BaseConnector(ABC, Generic[ConfigT, OperationT]):
         Without it they send no credential. The copy's `secrets` include the token, so redact with
         those. Closing the copy leaves this connector open.
         """
-        raise NotSent("this type of connector takes no person's token", transient=False)
+        raise NotSent(_TAKES_NO_TOKEN, transient=False)
 
     async def probe(self) -> None:
         """Test the connection without changing anything. Raises `SendError` if it fails."""

@@ -1,8 +1,9 @@
 """Removing a connector's secrets from whatever its upstream sends back."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from connectors.chunk_redaction import REDACTED, ChunkRedactor, redact_list
 from runtime import jsontext
@@ -18,6 +19,13 @@ _LABEL_BYTES = 16
 # An operator may enter a whole header value, of which an upstream then quotes only the token.
 _SCHEME = re.compile(r"(?i)^(?:bearer|basic|token|bot|api-?key|key|ssws) +")
 _MIN_FRAME = 64 * 1024
+_PREFILTER_BYTES = 16
+
+
+class _Finders(NamedTuple):
+    all: Finder
+    common: Finder
+    rare: Finder
 
 
 class Redactor:
@@ -30,30 +38,34 @@ class Redactor:
         """Redact an error. Every secret is removed wherever it appears."""
         if not self._may_hold_secret(error):
             return error
-        return _redacted(error, self._all.spans, self._all.spans)
+        return _redacted(error, self._finders.all.spans, self._finders.all.spans)
 
     def result(self, data: Any, *, may_be_chunks: bool = True) -> Any:
         """Redact a result. A common word is removed only as a whole value or as a credential."""
         data = self.chunk(data)
-        if may_be_chunks and self._rare and isinstance(data, list) and len(data) > 1:
-            return redact_list(data, self._rare)
+        if may_be_chunks and isinstance(data, list) and len(data) > 1 and self._finders.rare:
+            return redact_list(data, self._finders.rare)
         return data
 
     def chunk(self, data: Any) -> Any:
         """Redact one chunk of a stream as a result. Pass it through `across_chunks` afterwards."""
         if not self._may_hold_secret(data):
             return data
-        return _redacted(data, self._in_result, self._rare.spans)
+        return _redacted(data, self._in_result, self._finders.rare.spans)
+
+    def including(self, tokens: Iterable[str]) -> "Redactor":
+        """A redactor for these tokens as well, which is small enough to keep for each person."""
+        return _CompactRedactor(frozenset((*self._secrets, *self._constant, *tokens)))
 
     def across_chunks(self) -> ChunkRedactor:
         """A redactor for one stream. It also finds tokens that are fetched later."""
-        return ChunkRedactor(lambda: self._rare)
+        return ChunkRedactor(lambda: self._finders.rare)
 
     async def file(self, frames: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         """A file's bytes without the secrets. Only about one frame is held at a time."""
         self._refresh()
         buffer, is_binary = bytearray(), False
-        overlap = self._all.max_length + _LABEL_BYTES
+        overlap = self._finders.all.max_length + _LABEL_BYTES
 
         def take(cut: int) -> bytes:
             """Remove the buffer's bytes before `cut`, and return them redacted."""
@@ -70,7 +82,7 @@ class Redactor:
             return taken
 
         async for frame in frames:
-            if not self._all:
+            if not self._finders.all:
                 yield frame
                 continue
             buffer += frame
@@ -85,17 +97,18 @@ class Redactor:
         """
         for first, step in ((0, 1), (0, 2), (1, 2)):
             text = buffer[first::step]
-            if spans := merged(self._rare.spans(bytes(text))):
+            if spans := merged(self._finders.rare.spans(bytes(text))):
                 for start, end in spans:
                     text[start:end] = REDACTED.encode().ljust(end - start, b"*")[: end - start]
                 buffer[first::step] = text
 
     def _prepare(self) -> None:
         self._prepared = list(self._secrets)
-        secrets = {*self._prepared, *self._constant}
-        secrets |= {_SCHEME.sub("", one).strip() for one in secrets}
-        common = set(filter(_COMMON_WORD.fullmatch, secrets))
-        self._all, self._common, self._rare = map(Finder, (secrets, common, secrets - common))
+        self._own_finders = _build_finders({*self._prepared, *self._constant})
+
+    @property
+    def _finders(self) -> _Finders:
+        return self._own_finders
 
     def _refresh(self) -> None:
         if self._secrets and self._secrets != self._prepared:
@@ -103,10 +116,50 @@ class Redactor:
 
     def _may_hold_secret(self, data: Any) -> bool:
         self._refresh()
-        return bool(self._all) and self._all.may_match(jsontext.dumps(data))
+        return bool(finder := self._finders.all) and finder.may_match(jsontext.dumps(data))
 
     def _in_result(self, text: bytes) -> list[Span]:
-        return self._rare.spans(text) + self._common.spans(text, _looks_like_credential)
+        return self._finders.rare.spans(text) + self._finders.common.spans(
+            text, _looks_like_credential
+        )
+
+
+class _CompactRedactor(Redactor):
+    """It keeps only a prefilter, since the finders for one long token take tens of kilobytes."""
+
+    def __init__(self, secrets: frozenset[str]) -> None:
+        self._secrets, self._constant = (), tuple(secrets)
+        self._prefilter = _Prefilter(_with_bare_tokens(secrets))
+
+    @property
+    def _finders(self) -> _Finders:
+        return _recent_finders(self._constant)
+
+    def _may_hold_secret(self, data: Any) -> bool:
+        return self._prefilter.may_match(jsontext.dumps(data))
+
+
+class _Prefilter(Finder):
+    """A finder for a short piece of each spelling. Only its `may_match` is of use."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        super().__init__(values)
+        # The ends of tokens differ more than their starts do.
+        self._words = list({word[-_PREFILTER_BYTES:] for word in self._words})
+        self._spellings = dict.fromkeys(self._words[:1], 1)
+
+
+def _with_bare_tokens(secrets: Collection[str]) -> set[str]:
+    return {*secrets, *(_SCHEME.sub("", one).strip() for one in secrets)}
+
+
+def _build_finders(given: Collection[str]) -> _Finders:
+    secrets = _with_bare_tokens(given)
+    common = set(filter(_COMMON_WORD.fullmatch, secrets))
+    return _Finders(*map(Finder, (secrets, common, secrets - common)))
+
+
+_recent_finders = lru_cache(maxsize=128)(_build_finders)
 
 
 def shortened(text: str, limit: int) -> str:

@@ -8,8 +8,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 
+from accounts.connected.credentials import Account
 from acl.callers import Caller, Chain, Delegation, Owner
 from acl.policy import Matches
+from connectors.redaction import Redactor
 from gateway.outcomes import Code, Metadata, Outcome
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
@@ -102,6 +104,8 @@ class Invocation:
     # The budgets that paid for it, and the counter of its trace, to give back if it is not sent.
     charged: list[str] | None = None
     trace_counter: str | None = None
+    # The connected account that it goes out with, if its connector needs one.
+    account: Account | None = None
     _encoded_arguments: bytes | None = None
 
     @classmethod
@@ -144,6 +148,12 @@ class Invocation:
         if self._encoded_arguments is None:
             self._encoded_arguments = jsontext.sorted_dumps(self.arguments)
         return self._encoded_arguments
+
+    @property
+    def redact(self) -> Redactor:
+        """Removes every credential of this call from what its upstream sends back."""
+        connector = self.tool.connector
+        return self.account.redactor(connector) if self.account else connector.redact
 
     @property
     def owner(self) -> Owner:

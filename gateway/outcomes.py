@@ -37,6 +37,7 @@ class Code(StrEnum):
     CHAIN_TOO_DEEP = "CHAIN_TOO_DEEP", 422
     # A 4xx, so that no HTTP client sends the write again.
     OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN", 424
+    CONNECT_REQUIRED = "CONNECT_REQUIRED", 428
     RATE_LIMITED = "RATE_LIMITED", 429, True
     INTERNAL = "INTERNAL", 500
     UPSTREAM_ERROR = "UPSTREAM_ERROR", 502
@@ -82,6 +83,9 @@ class Outcome(msgspec.Struct):
     content: list[Any] | UnsetType = UNSET
     # Headers of an HTTP reply, such as the link to its next page.
     headers: dict[str, str] | UnsetType = UNSET
+
+    def has_code(self, code: Code) -> bool:
+        return self.error is not UNSET and self.error.code is code
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """The path of every call, from any interface.
 
-1. Admit it: the sequence of checks, rate limits, budgets and the circuit breaker.
+1. Admit it: the sequence of checks, its account, rate limits, budgets and the circuit breaker.
 2. Deduplicate it: a call that repeats an earlier one gets that call's reply.
 3. Send it, queue it, or open a ticket for it.
 4. Commit its audit row, and release its reply.
@@ -15,7 +15,8 @@ from acl.callers import Caller
 from audit.models import Status
 from gateway import audit_rows, outcomes
 from gateway.calls import admission, idempotency, leases, pubsub, runner, store, transitions
-from gateway.checks import budgets, rate_limits, sequence
+from gateway.checks import accounts, budgets, rate_limits, sequence
+from gateway.execution import token_refresh
 from gateway.execution.call_files import files_for
 from gateway.execution.circuit_breaker import Permit, guard_of
 from gateway.execution.executor import execute
@@ -75,6 +76,10 @@ async def _run(call: Invocation) -> Outcome:
     if call.checks.approval or call.request.background or tool.spec.mode == "async":
         return await _defer(call)
 
+    # The executor would do this too, but the call would hold a permit while it waits.
+    if token_refresh.is_due(call) and (refusal := await token_refresh.prepare(call)):
+        return await _end_unsent(call, refusal)
+
     guard = guard_of(tool.connector)
     if not (permit := guard.acquire()):
         outcome = await _end_unsent(call, guard.refusal())
@@ -84,12 +89,16 @@ async def _run(call: Invocation) -> Outcome:
 
 
 async def _admit(call: Invocation) -> Outcome | None:
-    """The refusal of a call that fails a check, or is past a rate limit or a budget."""
+    """The refusal of a call that fails a check, lacks an account, or is past a limit or budget."""
     is_large = call.request.size > _LARGE_BYTES
     call.checks = await asyncio.to_thread(sequence.run, call) if is_large else sequence.run(call)
     if failure := call.checks.failure:
         return failure.outcome()
-    return await rate_limits.take_tokens(call) or await budgets.charge(call)
+    return (
+        await accounts.check(call)
+        or await rate_limits.take_tokens(call)
+        or await budgets.charge(call)
+    )
 
 
 async def _read(call: Invocation, permit: Permit) -> Outcome:
@@ -154,7 +163,7 @@ async def _end_unsent(call: Invocation, refusal: Outcome) -> Outcome:
 
 async def _deduplicate(call: Invocation, refusal: Outcome) -> Outcome:
     """If a refused call repeats an earlier one, that call's reply replaces the refusal."""
-    denied = refusal.error and refusal.error.code is Code.DENIED
+    denied = refusal.has_code(Code.DENIED)
     try:
         return await idempotency.earlier_reply(call, identical_too=not denied) or refusal
     except BackendUnavailable as error:

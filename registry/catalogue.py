@@ -31,9 +31,13 @@ class CompiledConnector:
     """A connector that is ready to send, unless it has a `setup_error`."""
 
     def __init__(self, connector: Connector, secrets: Mapping[str, Secret]) -> None:
+        self.id: int = connector.pk
         self.name = connector.name
         self.revision = _revision(connector)
         self.spec: ConnectorSpec = connector.spec()
+        self.account_auth = auth = self.spec.account_auth()
+        # Whether each person's calls go out with their own account.
+        self.is_personal = bool(auth and not auth.shared)
         self.sender: BaseConnector[Any, Any] | None = None
         self.setup_error = ""
         # How many calls this process is sending through it.
@@ -50,6 +54,10 @@ class CompiledConnector:
             self.sender.secrets if self.sender else (), _credentials_in_headers(connector)
         )
 
+    @cached_property
+    def origin(self) -> str:
+        return self.spec.origin()
+
     async def close(self) -> None:
         if self.sender:
             await self.sender.close()
@@ -59,7 +67,7 @@ class CompiledConnector:
             return read_variable(credential.key_env)
         if (secret := secrets.get(credential.secret or "")) is None:
             raise NotSent(f"the secret {credential.secret} has not been entered")
-        origin = self.spec.origin()
+        origin = self.origin
         if secret.name not in self._given or secret.origin != origin:
             record_event(GATEWAY, "secret.withhold", secret.name, connector=self.name, to=origin)
             raise NotSent(f"the secret {secret.name} was not entered for this connector and origin")

@@ -4,7 +4,9 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from operator import itemgetter
 
+from connectors.base import ACCOUNT_STATUSES
 from gateway.outcomes import Code
+from registry.models import Connector
 from runtime.orm_threads import execute
 from search.health import Sample
 from search.models import CapabilityHealth
@@ -16,7 +18,7 @@ LIFETIME = timedelta(minutes=15)
 FAILURE_THRESHOLD, RECOVERY_THRESHOLD = 3, 2
 
 # An upstream's refusal is the caller's error and is not counted, unless it is about the gateway's
-# own credential, a timeout or overload.
+# own credential, a timeout or overload. An error that concerns one person is not counted either.
 _LATEST = f"""
     SELECT tool_name, version, error_code, duration_ms FROM (
         SELECT id, tool_name, version, error_code,
@@ -33,13 +35,15 @@ _LATEST = f"""
                     )
                 )
             )
+            AND NOT (connector = ANY(%s) AND coalesce(upstream_status, 0) IN {ACCOUNT_STATUSES})
+            AND NOT (connector = ANY(%s) AND status <> 'ok')
     ) AS latest WHERE age <= {MAX_SAMPLES} ORDER BY tool_name, id
 """
 
 
 def update(after_id: int, last_id: int, now: datetime) -> None:
     CapabilityHealth.objects.filter(expires_at__lt=now).delete()
-    rows = execute(_LATEST, [after_id, last_id, now - LIFETIME])
+    rows = execute(_LATEST, [after_id, last_id, now - LIFETIME, *_personal_connectors()])
     stored = CapabilityHealth.objects.filter(expires_at__gt=now).in_bulk({row[0] for row in rows})
     for name, calls in groupby(rows, itemgetter(0)):
         for _, version, *sample in calls:
@@ -58,6 +62,14 @@ def update(after_id: int, last_id: int, now: datetime) -> None:
         unique_fields=["capability"],
         update_fields=["version", "samples", "failing", "last_id", "expires_at"],
     )
+
+
+def _personal_connectors() -> tuple[list[str], list[str]]:
+    """Those that use each person's own account, and those of them with a process for each."""
+    rows = Connector.objects.filter(settings__contains='"user_')
+    auths = {row.name: row.spec().account_auth() for row in rows if row.type in ("http", "mcp")}
+    personal = {name: auth for name, auth in auths.items() if auth and not auth.shared}
+    return list(personal), [name for name, auth in personal.items() if auth.own_process]
 
 
 def _add_sample(health: CapabilityHealth, sample: Sample) -> None:

@@ -58,6 +58,11 @@ class JsonRpcError(Exception):
 
 class ClientCapabilities(msgspec.Struct):
     extensions: dict[str, Raw] | None = None
+    elicitation: Any = None
+
+
+class InputResponse(msgspec.Struct):
+    action: str | None = None
 
 
 class RequestMeta(msgspec.Struct):
@@ -82,7 +87,10 @@ class Params(msgspec.Struct, rename="camel"):
     arguments: Raw = Raw(b"null")
     task_id: str | None = None
     protocol_version: str | None = None
+    capabilities: ClientCapabilities | None = None
     cursor: str | None = None
+    input_responses: dict[str, InputResponse] | None = None
+    request_state: str | None = None
 
 
 class RpcMessage(msgspec.Struct):

@@ -7,7 +7,7 @@ from django.http import HttpResponseBase
 from msgspec import UNSET
 
 from api import envelope, sse
-from api.mcp import builtin_tools, content, messages, tasks
+from api.mcp import builtin_tools, content, elicitation, messages, tasks
 from api.mcp.content import ToolResult
 from api.mcp.messages import INVALID_PARAMS, JsonRpcError, McpRequest
 from api.views import json_response
@@ -60,7 +60,7 @@ async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
                 return mcp.reply(await tasks.created(mcp, stored))
             if not stored.pending:
                 answer.outcome = await release.poll(mcp.snapshot, mcp.caller, stored)
-    return mcp.reply(await content.result(mcp, answer))
+    return elicitation.reply(mcp, answer.outcome) or mcp.reply(await content.result(mcp, answer))
 
 
 def _request(mcp: McpRequest, name: str, arguments: Any, stream: Stream | None) -> Request:

@@ -10,7 +10,8 @@ from django.http.request import split_domain_port, validate_host
 from drf_spectacular.utils import extend_schema
 
 from acl.callers import Caller
-from api.mcp import messages, methods, tool_calls
+from api.authentication import authenticate
+from api.mcp import elicitation, messages, methods, tool_calls
 from api.mcp.messages import INVALID_REQUEST, JsonRpcError, RpcMessage
 from api.views import AgentAPIView, json_response, reply
 from gateway import pipeline
@@ -54,7 +55,13 @@ async def _answer(
     try:
         mcp = await messages.parse_request(http, snapshot, caller, message)
         if method != "tools/call":
-            return json_response(await methods.answer(mcp, method))
+            response = json_response(await methods.answer(mcp, method))
+            if method == "initialize" and (session_id := elicitation.session_id(mcp)):
+                response["Mcp-Session-Id"] = session_id
+            return response
+        if mcp.params.input_responses and await elicitation.wait_for_account(mcp):
+            # Access may have ended during the wait.
+            mcp = await messages.parse_request(http, *await authenticate(http), message)
         if alone and tool_calls.wants_progress(mcp):
             return await tool_calls.respond_with_progress(mcp)
         return json_response(await tool_calls.finish(mcp, await tool_calls.start(mcp)))

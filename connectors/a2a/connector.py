@@ -7,7 +7,7 @@ from typing import Any
 
 import aiohttp
 import msgspec
-from pydantic import Field, field_validator
+from pydantic import Field
 from yarl import URL
 
 from connectors.a2a import cards, messages
@@ -32,7 +32,6 @@ from connectors.http.access import Access
 from connectors.http.specs import Auth, Headers, HttpConfig
 from connectors.http.tls import Tls
 from runtime import jsontext
-from runtime.specs import FieldError
 
 _CARD_TIMEOUT_S = 10
 _CARD_CACHE_S = 300
@@ -54,13 +53,6 @@ class A2aConfig(Config):
     auth: Auth | None = None
     headers: Headers = Field({}, description="Sent with every request.")
     tls: Tls | None = None
-
-    @field_validator("auth")
-    @classmethod
-    def _has_its_own_credential(cls, auth: Auth | None) -> Auth | None:
-        if auth and auth.is_connected:
-            raise FieldError(f"Only http and mcp connectors take '{auth.type}'.", ("type",))
-        return auth
 
     def over_http(self) -> HttpConfig:
         keys: dict[str, Any] = {"auth": self.auth, "headers": self.headers, "tls": self.tls}

@@ -137,15 +137,11 @@ class Auth(Credential):
 
     @property
     def is_connected(self) -> bool:
-        """Whether the credential that is sent comes from an account that a person connected."""
         return self.type in _CONNECTED
 
     @property
     def has_secret(self) -> bool:
         return bool(self.secret or self.key_env)
-
-    def _needs_a_source(self) -> bool:
-        return not self.is_connected
 
     def require_oauth_client(self) -> None:
         for key in _OAUTH_CLIENT_KEYS:

@@ -11,6 +11,7 @@ from typing import Any, Self
 from yarl import URL
 
 from connectors.base import (
+    ACCOUNT_STATUSES,
     AccountToken,
     Answered,
     BaseConnector,
@@ -130,7 +131,7 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
         except BaseException as error:
             await session.aclose()
             if isinstance(error, SendError | TimeoutError):
-                raise _handshake_error(error) from None
+                raise _handshake_error(error, has_token=bool(token)) from None
             raise
         self._stateless_first = session.transport.revision == STATELESS_REVISION
         return session
@@ -147,12 +148,15 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
         return transport
 
 
-def _handshake_error(error: SendError | TimeoutError) -> NotSent:
+def _handshake_error(error: SendError | TimeoutError, *, has_token: bool) -> NotSent:
     """A failed handshake means that the call that waited for it was not sent."""
     if isinstance(error, TimeoutError):
         return NotSent("it was not ready in time")
     cause = f"{error} to the MCP handshake" if isinstance(error, Answered) else str(error)
-    return NotSent(cause, transient=error.transient, retry_after=error.retry_after)
+    not_sent = NotSent(cause, transient=error.transient, retry_after=error.retry_after)
+    if has_token and error.status in ACCOUNT_STATUSES:
+        not_sent.status = error.status
+    return not_sent
 
 
 def _header_params(operation: McpOperation, arguments: dict[str, Any]) -> dict[str, Any]:

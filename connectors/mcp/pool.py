@@ -81,6 +81,7 @@ class SessionPool:
             raise
         if not pooled.session.transport.stateful and not self._find(_ALL_CALLERS, token):
             self._set_owner(pooled, (token.account, _ALL_CALLERS))
+        pooled.takes(token.value)  # Another call may have changed it during the wait.
         return pooled
 
     def release(self, pooled: PooledSession) -> None:

@@ -39,7 +39,9 @@ class Session:
             first, second = second, first
         try:
             result = await first()
-        except Answered:
+        except Answered as error:
+            if error.status == 401:  # The other handshake's error could hide this one.
+                raise
             result = await second()
         self.transport.opened = True
         match result:

@@ -75,7 +75,9 @@ class McpConfig(Config):
         return f"stdio:{shlex.join([*variables, *self.command])}"
 
     def account_auth(self) -> AccountAuth | None:
-        return AccountAuth("user_token") if self.user_token_env else self.over_http().account_auth()
+        if self.user_token_env:
+            return AccountAuth("user_token", own_process=True)
+        return self.over_http().account_auth()
 
     def credentials(self) -> list[Credential]:
         return [*self.over_http().credentials(), *self.secret_env.values()]

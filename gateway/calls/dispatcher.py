@@ -68,7 +68,7 @@ async def _send(config: Snapshot, stored: Call) -> None:
         return _end(stored, outcomes.no_longer_allowed(), "(key or agent withdrawn)")
     call = store.resume(config, caller, stored)
     if refusal := waiting.refusal_of(call, stored):
-        is_denied = refusal.error and refusal.error.code is Code.DENIED
+        is_denied = refusal.has_code(Code.DENIED)
         return _end(stored, refusal, call.checks.rule if is_denied else stored.record["rule"])
     if not (permit := guard_of(call.tool.connector).acquire()):
         return runner.commit_eventually(transitions.to_queue(stored, due_in=0.1))

@@ -48,6 +48,7 @@ RECENT = f"""
         AND new.session_id <> '' AND session_id = new.session_id
     UNION ALL {_IDENTICAL} state IN ('queued', 'running') AND {_FROM_A_MODEL}
     UNION ALL {_IDENTICAL} decided_at > now() - interval '5 minutes' AND {_FROM_A_MODEL}
+        AND record ->> 'error_code' IS DISTINCT FROM '{Code.CONNECT_REQUIRED}'
     UNION ALL {_IDENTICAL} {_JUST_APPLIED} AND new.session_id <> ''
     UNION ALL {_IDENTICAL} {_JUST_APPLIED} AND {_FROM_A_MODEL}
         AND effect = 'write' AND user_hint = new.user_hint

@@ -169,7 +169,7 @@ def to_end(stored: Call, execution: Execution, call: Invocation | None = None) -
         may_have_applied=target in (State.SUCCEEDED, State.UNKNOWN)
         or bool(outcome.error and outcome.error.details.get("may_have_applied")),
         due_in=1 if target == State.UNKNOWN else None,
-        frees_message=not sent and not stored.deferred,
+        frees_message=not sent and (not stored.deferred or outcome.has_code(Code.CONNECT_REQUIRED)),
         refund=None if sent else stored.charged,
         cost=stored.record["cost"],
         settled_by=outcome.metadata.confirmed_by or "(upstream)",

@@ -29,7 +29,7 @@ class CallFiles(Files):
         return None
 
     async def keep(self, name: str, content_type: str, chunks: AsyncIterator[bytes]) -> Any:
-        call, redact = self._call, self._call.tool.connector.redact
+        call, redact = self._call, self._call.redact
         name, content_type = map(redact.result, (name, content_type))
         blob = storage.new_blob(call.caller.owner, name, content_type)
         blob.capability, blob.session_id = call.tool.name, call.session_id

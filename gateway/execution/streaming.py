@@ -22,8 +22,8 @@ async def relay(
     call: Invocation, stream: Stream, outbound: Outbound, send: Callable[[], Awaitable[Any]]
 ) -> Any:
     """Make one attempt. If the caller disconnects, a read stops and a write runs to its end."""
-    tool, connector, is_write = call.tool, call.tool.connector, outbound.is_write
-    chunks = connector.redact.across_chunks()
+    tool, redact, is_write = call.tool, call.redact, outbound.is_write
+    chunks = redact.across_chunks()
 
     async def flush() -> None:
         while chunks.ready:
@@ -33,7 +33,7 @@ async def relay(
             chunks.ready.popleft()
 
     async def emit(chunk: Any) -> None:
-        chunks.add(connector.redact.chunk(chunk))
+        chunks.add(redact.chunk(chunk))
         await flush()
 
     if not (tool.spec.result or tool.spec.evidence):  # These two need the whole reply.

@@ -14,6 +14,7 @@ from connectors.base import (
     TooLarge,
     ToolFailed,
 )
+from connectors.redaction import Redactor
 from gateway import outcomes
 from gateway.outcomes import NO_DATA, Code, Outcome
 from registry.catalogue import Tool
@@ -37,7 +38,7 @@ class CallerLeft(PerhapsSent):
         super().__init__("the caller left", transient=False)
 
 
-def on_answer(tool: Tool, data: Any, outbound: Outbound) -> Outcome:
+def on_answer(tool: Tool, data: Any, outbound: Outbound, redact: Redactor) -> Outcome:
     """The upstream says that it worked."""
     spec = tool.spec
     lacks_evidence = spec.evidence and not jmespaths.pick(spec.evidence, data)
@@ -49,7 +50,7 @@ def on_answer(tool: Tool, data: Any, outbound: Outbound) -> Outcome:
             return outcomes.failure(Code.UPSTREAM_ERROR, f"The call failed: {cause}. {NO_DATA}")
         return outcomes.unknown(cause, result=data)
     outcome = outcomes.success(data)
-    _add_rest_of_reply(outcome, tool, outbound)
+    _add_rest_of_reply(outcome, tool, outbound, redact)
     if spec.output_schema and not tool.output_validator.is_valid(data):
         mismatch = next(iter(tool.output_validator.iter_errors(data)))
         place = "/".join(map(str, mismatch.instance_path))
@@ -57,12 +58,12 @@ def on_answer(tool: Tool, data: Any, outbound: Outbound) -> Outcome:
     return outcome
 
 
-def on_error(tool: Tool, error: SendError, in_doubt: bool) -> Outcome:
+def on_error(tool: Tool, error: SendError, in_doubt: bool, redact: Redactor) -> Outcome:
     """`in_doubt` is whether any attempt may have taken effect without reporting how it ended."""
-    cause, details = tool.connector.redact(str(error)), {}
+    cause = redact(str(error))
+    details: dict[str, Any] = {"upstream_status": error.status} if error.status else {}
     if isinstance(error, Answered):
-        body = tool.connector.redact(error.body)[:MAX_ERROR_BODY]
-        details = {"upstream_status": error.status, "body": body}
+        details["body"] = redact(error.body)[:MAX_ERROR_BODY]
     if in_doubt and tool.effect != "read":
         return outcomes.unknown(f"the service was called, but {cause}", **details)
     may_have_applied = isinstance(error, ToolFailed) and tool.effect != "read"
@@ -107,9 +108,9 @@ def not_set_up(reason: str) -> Outcome:
     )
 
 
-def _add_rest_of_reply(outcome: Outcome, tool: Tool, outbound: Outbound) -> None:
+def _add_rest_of_reply(outcome: Outcome, tool: Tool, outbound: Outbound, redact: Redactor) -> None:
     """A `result` path limits what the agent sees, so it hides all but the headers named with it."""
-    spec, redact = tool.spec, tool.connector.redact
+    spec = tool.spec
     outcome.message = outbound.reply_message or UNSET
     if outbound.reply_content and not spec.result:
         outcome.content = redact.result(outbound.reply_content)

@@ -2,7 +2,7 @@
 
 from agent_reach.blocking import ReachClient
 from agent_reach.client import AsyncReachClient
-from agent_reach.errors import ConnectionLost, OutcomeUnknown, ReachError
+from agent_reach.errors import ConnectionLost, ConnectRequired, OutcomeUnknown, ReachError
 from agent_reach.handlers import (
     CallContext,
     NonRetryableError,
@@ -19,6 +19,7 @@ __all__ = [
     "AsyncReachClient",
     "CallContext",
     "Capability",
+    "ConnectRequired",
     "ConnectionLost",
     "NonRetryableError",
     "OutcomeUnknown",

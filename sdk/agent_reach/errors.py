@@ -72,6 +72,16 @@ class OutcomeUnknown(ReachError):
     codes = ("OUTCOME_UNKNOWN",)
 
 
+class ConnectRequired(ReachError):
+    """An account must first be connected at `url`. The same `message_id` then works."""
+
+    codes = ("CONNECT_REQUIRED",)
+
+    @property
+    def url(self) -> str:
+        return str(self.details["url"])
+
+
 class RateLimited(ReachError):
     codes = ("RATE_LIMITED",)
 

@@ -1,0 +1,94 @@
+"""URL elicitation: asking the client to open the link at which its user connects an account."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+from time import monotonic
+
+from api.mcp import messages
+from api.mcp.messages import JsonRpcError, McpRequest
+from api.request import LazyRequest
+from gateway import snapshot
+from gateway.checks import accounts
+from gateway.outcomes import Code, Outcome
+from runtime import background
+
+URL_ELICITATION_REQUIRED = -32042
+# A client calls again as soon as its user agrees to open the link, so that call waits this long
+# for the account. Most clients allow a call 60 seconds.
+HOLD_S = 20
+_POLL_S = 0.25
+_SESSION_REVISION = "2025-11-25"
+_SESSION_PREFIX = "url-elicitation."
+_REQUEST_KEY = "connect"
+
+
+def session_id(mcp: McpRequest) -> str | None:
+    """The session id to give in reply to `initialize`, if any.
+
+    A 2025-11-25 client declares its capabilities only there, but it repeats a session id with each
+    request. So the id records the declaration. It grants nothing, and no process stores it.
+    """
+    if not _declares_url(mcp.params.capabilities):
+        return None
+    return _SESSION_PREFIX + secrets.token_urlsafe(16)
+
+
+def reply(mcp: McpRequest, outcome: Outcome) -> bytes | None:
+    """The elicitation for this outcome, or None if the client should get the outcome as text."""
+    if not (outcome.error and outcome.has_code(Code.CONNECT_REQUIRED) and _may_ask(mcp)):
+        return None
+    details = outcome.error.details
+    if details["needs"] != accounts.USER_ACCOUNT or outcome.metadata.replayed:
+        return None
+    connector, url = details["connector"], details["url"]
+    message = f"Connect your '{connector}' account, so that this tool can act as you."
+    params = {"mode": "url", "url": url, "message": message}
+    if mcp.stateless:
+        requests = {_REQUEST_KEY: {"method": "elicitation/create", "params": params}}
+        result = {"inputRequests": requests, "requestState": connector}
+        return mcp.reply({"resultType": "input_required", **result})
+    # Some clients show a model only the error's message, so that holds the link too.
+    asked = [params | {"elicitationId": outcome.metadata.call_id or secrets.token_hex(16)}]
+    error = JsonRpcError(URL_ELICITATION_REQUIRED, str(outcome.message), elicitations=asked)
+    return error.reply(mcp.request_id)
+
+
+async def wait_for_account(mcp: McpRequest) -> bool:
+    """Hold a call whose user has agreed to open the link. Returns whether it waited.
+
+    The request's state names only what to wait for. The call is checked in full afterwards.
+    """
+    answer = (mcp.params.input_responses or {}).get(_REQUEST_KEY)
+    if not (mcp.stateless and answer and answer.action == "accept"):
+        return False
+    connectors, name = mcp.snapshot.catalogue.connectors.values(), mcp.params.request_state
+    connector = next((one for one in connectors if one.name == name and one.is_personal), None)
+    if connector is None or await accounts.find(mcp.caller, connector):
+        return False
+    assert isinstance(mcp.http, LazyRequest)
+    deadline = monotonic() + HOLD_S
+    while monotonic() < deadline and not background.stopping.is_set():
+        # The body has ended, so this read only raises if the client leaves. No call is then made.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(anext(mcp.http.chunks()), _POLL_S)
+        await snapshot.current()
+        if await accounts.find(mcp.caller, connector):
+            break
+    return True
+
+
+def _may_ask(mcp: McpRequest) -> bool:
+    """A client is asked once for each call, and never about the stored call that it waits for."""
+    if mcp.params.name == messages.WAIT_TOOL:
+        return False
+    if mcp.stateless:
+        return _declares_url(mcp.meta.client) and mcp.params.request_state is None
+    session: str = mcp.http.META.get("HTTP_MCP_SESSION_ID", "")
+    return mcp.revision == _SESSION_REVISION and session.startswith(_SESSION_PREFIX)
+
+
+def _declares_url(client: messages.ClientCapabilities | None) -> bool:
+    """An `elicitation` that names no mode declares only forms."""
+    declared = client.elicitation if client else None
+    return isinstance(declared, dict) and isinstance(declared.get("url"), dict)
