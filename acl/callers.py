@@ -4,7 +4,7 @@ import re
 import time
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple
 
@@ -152,7 +152,8 @@ class Caller:
         return CLIENT_PREFIX + sign_in.connection if (sign_in := self.restrictions.sign_in) else ""
 
     def restricted(self, **changes: Any) -> "Caller":
-        return replace(self, restrictions=msgspec.structs.replace(self.restrictions, **changes))
+        restrictions = msgspec.structs.replace(self.restrictions, **changes)
+        return Caller(self.agent, self.key_id, restrictions, self.delegation)
 
     def in_role(self, role: str | None) -> "Caller":
         return self if role is None else self.restricted(role=role)

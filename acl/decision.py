@@ -46,7 +46,9 @@ def authorize_name(
     """
     restrictions = caller.restrictions
     effect = tool.effect if tool else None
-    matches = rule_index.matches(roles, caller.groups, restrictions.role, name, effect)
+    matches = rule_index.matches(roles, restrictions.role, name, effect)
+    if matches.by_group:
+        matches = matches.for_groups(caller.groups)
     if restrictions.role is not None and restrictions.role not in roles:
         return Decision(False, ROLE_NOT_HELD, matches)
     if matches.denies and matches.denies[0].when is None:

@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -28,8 +28,6 @@ from acl.specs import EVERYONE, AgentSpec, RuleSpec
 from registry.names import matcher
 
 ACCESS_TOKEN = "at+jwt"
-
-Groups = tuple[str, ...]
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +57,10 @@ class CompiledRule:
             when=spec.when,
         )
 
+    @property
+    def sorted_groups(self) -> list[str]:
+        return sorted(self.groups or ())
+
 
 @dataclass(frozen=True, slots=True)
 class Matches:
@@ -66,45 +68,51 @@ class Matches:
 
     allows: tuple[CompiledRule, ...]
     denies: tuple[CompiledRule, ...]
+    # Whether any of them has `groups` that have not been compared with a caller's.
+    by_group: bool = False
+
+    def for_groups(self, groups: Collection[str]) -> "Matches":
+        def applicable(rules: tuple[CompiledRule, ...]) -> tuple[CompiledRule, ...]:
+            return tuple([r for r in rules if r.groups is None or not r.groups.isdisjoint(groups)])
+
+        return Matches(applicable(self.allows), applicable(self.denies))
 
 
 class RuleIndex:
-    def __init__(self, rules: Iterable[CompiledRule]) -> None:
+    """Its caches do not depend on a caller's groups, so they do not grow with more people."""
+
+    def __init__(self, rules: Collection[CompiledRule]) -> None:
         self._by_role: dict[str, list[CompiledRule]] = defaultdict(list)
         for rule in rules:
             for role in rule.roles:
                 self._by_role[role].append(rule)
+        # The groups that any rule has. No other group changes which rules match.
+        self.groups = frozenset(group for rule in rules for group in rule.groups or ())
         self.matches = lru_cache(maxsize=65536)(self._matches)
         self._rules_of = lru_cache(maxsize=4096)(self._collect)
 
-    def allowed_patterns(self, roles: frozenset[str], groups: Groups = ()) -> list[str]:
-        rules = self._rules_of(roles, groups)
+    def allowed_patterns(self, roles: frozenset[str]) -> list[str]:
+        """For a program, which has no groups."""
+        rules = (rule for rule in self._rules_of(roles) if rule.groups is None)
         return sorted({one for rule in rules for one in rule.allow_patterns})
 
     def _matches(
-        self,
-        roles: frozenset[str],
-        groups: Groups,
-        only_role: str | None,
-        name: str,
-        effect: str | None,
+        self, roles: frozenset[str], only_role: str | None, name: str, effect: str | None
     ) -> Matches:
         """Narrowing to one role keeps only that role's allows, and every role's denies."""
         allowing = roles if only_role is None else frozenset({only_role})
-        return Matches(
-            allows=tuple(
-                rule
-                for rule in self._rules_of(allowing, groups)
-                if rule.allow.match(name) and (rule.effects is None or effect in rule.effects)
-            ),
-            denies=tuple(rule for rule in self._rules_of(roles, groups) if rule.deny.match(name)),
+        allows = tuple(
+            rule
+            for rule in self._rules_of(allowing)
+            if rule.allow.match(name) and (rule.effects is None or effect in rule.effects)
         )
+        denies = tuple(rule for rule in self._rules_of(roles) if rule.deny.match(name))
+        return Matches(allows, denies, any(rule.groups for rule in allows + denies))
 
-    def _collect(self, roles: frozenset[str], groups: Groups) -> list[CompiledRule]:
+    def _collect(self, roles: frozenset[str]) -> list[CompiledRule]:
         """Unconditional rules come first, so that a condition is evaluated only if needed."""
         held = {r.name: r for role in (*roles, EVERYONE) for r in self._by_role.get(role, ())}
-        rules = (r for r in held.values() if r.groups is None or not r.groups.isdisjoint(groups))
-        return sorted(rules, key=lambda rule: (rule.when is not None, rule.name))
+        return sorted(held.values(), key=lambda rule: (rule.when is not None, rule.name))
 
 
 class Policy:

@@ -1,5 +1,6 @@
 """Authenticating an agent by its key or token, and recording uses and rejections."""
 
+import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -15,11 +16,11 @@ from gateway.checks import delegation
 from gateway.models import Call
 from gateway.outcomes import Code, Refusal
 from gateway.snapshot import Snapshot
-from runtime import background, postgres
-from runtime.batching import batched
+from runtime import background, postgres, resources
 from runtime.errors import BackendUnavailable
 
 REJECTIONS_AUDITED_A_MINUTE = 30
+LAST_USE_INTERVAL_S = 1
 
 
 async def authenticate(request: HttpRequest) -> tuple[Snapshot, Caller]:
@@ -60,7 +61,7 @@ _minute = _ThisMinute()
 def record_use(key_id: str) -> None:
     if key_id not in (used := _minute.current().keys_used):
         used.add(key_id)
-        background.spawn(_mark_used(key_id))
+        resources.get(_LastUses).add(key_id)
 
 
 async def audit_rejection(request: HttpRequest, credential: str) -> None:
@@ -78,16 +79,39 @@ async def audit_rejection(request: HttpRequest, credential: str) -> None:
         )
 
 
-@batched
-async def _mark_used(key_ids: list[str]) -> list[None]:
-    ids = [key_id.removeprefix(CLIENT_PREFIX) for key_id in key_ids]
-    for table in ("acl_key", "sign_in_clientconnection"):
-        sql = f"""
-            UPDATE {table} SET last_used_at = now()
-            WHERE id IN (SELECT id FROM {table} WHERE id = ANY(%s::text[]) FOR UPDATE SKIP LOCKED)
-        """
-        await postgres.rows(sql, ids)
-    return [None] * len(key_ids)
+class _LastUses:
+    """Writes the times of last use at intervals, so that many callers cause few queries."""
+
+    def __init__(self) -> None:
+        self._waiting: set[str] = set()
+        self._writing = False
+
+    def add(self, key_id: str) -> None:
+        self._waiting.add(key_id)
+        if not self._writing:
+            self._writing = True
+            background.spawn(self._write_all())
+
+    async def _write_all(self) -> None:
+        try:
+            while self._waiting:
+                used, self._waiting = self._waiting, set()
+                clients = {one for one in used if one.startswith(CLIENT_PREFIX)}
+                await _mark_used("acl_key", used - clients)
+                await _mark_used("sign_in_clientconnection", clients)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(background.stopping.wait(), LAST_USE_INTERVAL_S)
+        finally:
+            self._writing = False
+
+
+async def _mark_used(table: str, key_ids: set[str]) -> None:
+    sql = f"""
+        UPDATE {table} SET last_used_at = now()
+        WHERE id IN (SELECT id FROM {table} WHERE id = ANY(%s::text[]) FOR UPDATE SKIP LOCKED)
+    """
+    if key_ids:
+        await postgres.rows(sql, [key_id.removeprefix(CLIENT_PREFIX) for key_id in key_ids])
 
 
 async def wait_for_call(

@@ -38,6 +38,8 @@ def _confirmed(
     agent = policy.enabled_agents.get((connections or {}).get(connection, 0))
     if groups is None or agent is None or not agent.admits(groups):
         return None
+    if caller.is_person and agent.id != caller.agent.id:
+        return None
     return caller.restricted(sign_in=SignIn(connection, groups))
 
 

@@ -19,10 +19,10 @@ _caches: WeakKeyDictionary[Snapshot, dict[tuple[object, ...], list[Tool]]] = Wea
 def visible_tools(snapshot: Snapshot, caller: Caller) -> list[Tool]:
     """In order of name. For a large catalogue this is slow the first time: call it in a thread."""
     # Asked each time, since a temporary role lapses with no change of snapshot.
-    roles = caller.agent.roles_in(caller.restrictions.session_id or "")
-    cache, key = _caches.setdefault(snapshot, {}), (roles, _cache_key(caller))
+    roles = caller.agent.roles_in(caller.restrictions.session_id or caller.default_session)
+    rule_index, cache = snapshot.policy.rule_index, _caches.setdefault(snapshot, {})
+    key = roles, rule_index.groups.intersection(caller.groups), _cache_key(caller)
     if (tools := cache.get(key)) is None:
-        rule_index = snapshot.policy.rule_index
         tools = [
             tool
             for name, tool in snapshot.catalogue.tools.items()
@@ -44,7 +44,7 @@ def in_session(caller: Caller, session_id: str) -> Caller:
 
 
 def _cache_key(caller: Caller) -> bytes:
-    """What the visible tools depend on besides roles, so that similar tokens share an entry.
+    """What visible tools depend on besides roles and groups. Similar tokens share an entry.
 
     It matters whether a user, tenant or session is bound, but not which one.
     """
@@ -54,4 +54,4 @@ def _cache_key(caller: Caller) -> bytes:
     shared = msgspec.structs.replace(
         restrictions, token_id=None, chain=chain, sign_in=None, **bound
     )
-    return jsontext.dumps([caller.agent.spec.resource_hint, caller.groups, shared])
+    return jsontext.dumps([caller.agent.spec.resource_hint, shared])

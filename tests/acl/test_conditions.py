@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from acl.actions import end_grant, grant_role
 from acl.models import Rule
+from acl.specs import RuleSpec
 from registry import conditions
 from runtime.actors import SystemActor
 from runtime.errors import ConfigError
@@ -222,3 +223,19 @@ def test_explain_says_why_a_path_cannot_be_judged(world):
     said = world.gateway.reach("explain", world.name, name, '{"path": "/srv/a/../b"}', check=False)
     assert "denied" in said.stdout
     assert "use within(path, folder)" in said.stdout
+
+
+@pytest.mark.parametrize("held", [[], ["staff"]])
+@pytest.mark.parametrize(
+    ("condition", "items"),
+    [
+        ("args.items.all(groups, groups > 3)", ([4], [3])),
+        ("args.items.exists(groups, groups.name == 'a')", ([{"name": "a"}], [{"name": "b"}])),
+        ("args.items.exists(groups, 'staff' in groups)", ([["staff"]], [[]])),
+        ("args.items.map(groups, size(groups)) == [2]", (["ab"], ["a"])),
+    ],
+)
+def test_a_macros_own_variable_may_be_named_groups(condition, items, held):
+    RuleSpec.parse({"name": "old", "role": "*", "allow": "*", "when": condition})
+    facts = ({"args": {"items": one}, "groups": held} for one in items)
+    assert [conditions.evaluate(condition, one) for one in facts] == [True, False]
