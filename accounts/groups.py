@@ -66,11 +66,15 @@ def names() -> list[str]:
     return sorted(wanted.union(Group.objects.values_list("name", flat=True)))
 
 
-def get_or_create_group(name: str, *, actor: Actor) -> Group:
-    """Find a group. A group that the configuration names is created on first use."""
+def check_known(name: str) -> None:
     if name not in (known := names()):
         fix = did_you_mean(name, known) or " " + _("The groups are: %s.") % ", ".join(known)
         raise ConfigError(_("There is no group '%s'.") % name + fix, ("groups",))
+
+
+def get_or_create_group(name: str, *, actor: Actor) -> Group:
+    """Find a group. A group that the configuration names is created on first use."""
+    check_known(name)
     return Group.objects.filter(name=name).first() or create_group(name, (), actor=actor)
 
 

@@ -6,18 +6,29 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from django.contrib.auth.models import Group
+from django.db.models import Q
 from django.utils import timezone
 
-from acl.models import Agent, Grant
-from acl.specs import EVERYONE, RuleSpec
+from accounts.group_references import references_in
+from acl.models import Agent, Grant, Key
+from acl.policy import Policy
+from acl.specs import EVERYONE, AgentSpec, RuleSpec
 from approvals import quorum
 from audit.credentials import find_credentials
 from gateway.remote_agents.models import Route
 from gateway.remote_agents.specs import RouteSpec
+from gateway.simulation.sign_in import groups_by_agent
 from registry.models import Capability, Secret
 from registry.names import matcher, overlap, suggestions
 from registry.specs import CapabilitySpec, ConnectorSpec, Entry
 from runtime.errors import did_you_mean
+
+_KINDS_WITH_GROUPS: dict[type[Entry], str] = {
+    AgentSpec: "agent",
+    RuleSpec: "rule",
+    CapabilitySpec: "capability",
+    RouteSpec: "route",
+}
 
 
 def find_warnings(specs: list[Entry]) -> list[str]:
@@ -27,6 +38,10 @@ def find_warnings(specs: list[Entry]) -> list[str]:
         *_plaintext_credentials(s for s in specs if isinstance(s, ConnectorSpec | CapabilitySpec)),
         *_approvers(spec for spec in specs if isinstance(spec, CapabilitySpec | RouteSpec)),
         *_rules(spec for spec in specs if isinstance(spec, RuleSpec)),
+        *_missing_groups(specs),
+        *_useless_keys([s.name for s in specs if isinstance(s, AgentSpec) and s.sign_in]),
+        *_routes_to_people(specs),
+        *_unmet_groups([spec for spec in specs if isinstance(spec, RuleSpec) and spec.groups]),
     ]
 
 
@@ -65,10 +80,7 @@ def _approvers(specs: Iterable[CapabilitySpec | RouteSpec]) -> Iterator[str]:
         approval, subject = spec.approval, f"{kind} {spec.name}"
         if approval is None or not (approval.groups or approval.quorum > 1):
             continue
-        missing = [group for group in approval.groups if group not in known]
-        for group in missing:
-            fix = did_you_mean(group, known) or f" Run `reach user create NAME --group {group}`."
-            yield f"{subject}: there is no group '{group}'.{fix}"
+        missing = not known.issuperset(approval.groups)
         connector = spec.connector if isinstance(spec, CapabilitySpec) else ""
         if not missing and (short := shortfall(tuple(approval.groups), approval.quorum, connector)):
             yield (
@@ -93,6 +105,62 @@ def _rules(rules: Iterable[RuleSpec]) -> Iterator[str]:
             if pattern not in names and not any(map(matcher((pattern,)).match, names)):
                 fix = did_you_mean(pattern, _similar_names(pattern, names))
                 yield f"rule {rule.name}: '{pattern}' matches no capability.{fix}"
+
+
+def _missing_groups(specs: Iterable[Entry]) -> Iterator[str]:
+    known = set(Group.objects.values_list("name", flat=True))
+    for spec in specs:
+        kinds = (kind for base, kind in _KINDS_WITH_GROUPS.items() if isinstance(spec, base))
+        if not (kind := next(kinds, None)):
+            continue
+        keys = spec.model_dump(include={"approval", "sign_in", "role", "groups", "when"})
+        for group in dict.fromkeys(one.group for one in references_in(spec.name, keys)):
+            if group and group not in known:
+                fix = (
+                    did_you_mean(group, known) or f" Run `reach user create NAME --group {group}`."
+                )
+                yield f"{kind} {spec.name}: there is no group '{group}'.{fix}"
+
+
+def _useless_keys(sign_in_agents: list[str]) -> Iterator[str]:
+    live = Key.objects.filter(
+        Q(expires_at=None) | Q(expires_at__gt=timezone.now()), revoked_at=None
+    )
+    holders = live.filter(agent__name__in=sign_in_agents).values_list("agent__name", flat=True)
+    for name in sorted(set(holders)):
+        yield (
+            f"agent {name}: people sign in as it, so its keys and their tokens do not work. "
+            f"Give programs another agent, and run `reach key revoke {name}`."
+        )
+
+
+def _routes_to_people(specs: list[Entry]) -> Iterator[str]:
+    """The route and its agent may be in different manifests, so either one gives the warning."""
+    routes = {spec.name for spec in specs if isinstance(spec, RouteSpec)}
+    agents = {spec.name for spec in specs if isinstance(spec, AgentSpec)}
+    for_people = {agent.name for agent in Agent.objects.all() if agent.settings.get("sign_in")}
+    for route in Route.objects.filter(enabled=True):
+        target = route.settings["target"]
+        if target in for_people and (route.name in routes or target in agents):
+            yield (
+                f"route {route.name}: people sign in as '{target}', so it has no key with which "
+                "to register an instance. Give the route another agent."
+            )
+
+
+def _unmet_groups(rules: list[RuleSpec]) -> Iterator[str]:
+    if not rules:
+        return
+    policy = Policy()
+    agents = [policy.agents[name] for name in groups_by_agent(policy)]
+    held = {role for agent in agents for role in (EVERYONE, *agent.roles)}
+    held.update(grant.role for agent in agents for grant in agent.grants)
+    for rule in rules:
+        if held.isdisjoint(rule.role):
+            yield (
+                f"rule {rule.name}: it applies to nobody. Only people who sign in have groups, and "
+                "no agent with its roles has 'sign_in' or serves their calls."
+            )
 
 
 def _similar_names(pattern: str, names: set[str]) -> list[str]:

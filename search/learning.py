@@ -31,16 +31,17 @@ _FOLLOW_UP_CALLS = f"""
         AND routed.audience = jsonb_build_array(
             call.narrowing->'tenant', call.narrowing->'user',
             call.narrowing->'resource_hint', call.narrowing#>'{{chain,resource_hint}}'
-        )
+        ) || coalesce(call.narrowing#>'{{sign_in,groups}}', '[]')
     ORDER BY call.id, routed.candidates ? call.tool_name DESC, routed.id DESC
 """
 
 
 def audience_of(caller: Caller) -> list[Any]:
-    """A lesson quotes an upstream, so only callers with these same restrictions may see it."""
+    """A lesson quotes an upstream, so only callers with these restrictions and groups see it."""
     restrictions = caller.restrictions
     chain_hint = restrictions.chain.resource_hint if restrictions.chain else None
-    return [restrictions.tenant, restrictions.user, restrictions.resource_hint, chain_hint]
+    hints = restrictions.resource_hint, chain_hint
+    return [restrictions.tenant, restrictions.user, *hints, *caller.groups]
 
 
 def learn(after_id: int, last_id: int, now: datetime) -> None:

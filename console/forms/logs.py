@@ -1,4 +1,4 @@
-"""The filters above each log. Every one is an exact match or a range, which an index can serve."""
+"""The filters above each log. Each is an exact match or a range, so that an index can be used."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -51,11 +51,16 @@ class CallFilter(LogFilter):
         "outcome": "status",
         "id": "trace_id",
     }
-    field_order = ["id", "agent", "user", "capability", "connector", "outcome", "error_code"]
+    field_order = [
+        *("id", "agent", "user", "client", "group"),
+        *("capability", "connector", "outcome", "error_code"),
+    ]
 
     id = forms.CharField(label=_("Trace or call id"), required=False)
     agent = forms.CharField(label=_("Agent"), required=False)
     user = forms.CharField(label=_("User"), required=False)
+    client = forms.CharField(label=_("Connected client's id"), required=False)
+    group = forms.CharField(label=_("Signed in with the group"), required=False)
     capability = forms.CharField(label=_("Capability"), required=False)
     connector = forms.CharField(label=_("Connector"), required=False)
     outcome = forms.ChoiceField(
@@ -73,7 +78,16 @@ class CallFilter(LogFilter):
     def clean_error_code(self) -> str:
         return str(self.cleaned_data["error_code"]).upper()
 
+    def clean(self) -> None:
+        """An index of clients or groups would slow every call, so another filter must narrow."""
+        if not any(map(self.cleaned_data.get, ("user", "id", "since"))):
+            for name in filter(self.cleaned_data.get, ("client", "group")):
+                self.add_error(name, _("Give a user or a start time too."))
+
     def match(self, name: str, value: Any) -> Q:
+        if name in ("client", "group"):
+            sign_in = {"connection": value} if name == "client" else {"groups": [value]}
+            return Q(narrowing__contains={"sign_in": sign_in})
         if name == "outcome" and value in ("finished", "failed"):
             return FINISHED if value == "finished" else FAILED
         if name == "id":

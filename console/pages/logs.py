@@ -1,8 +1,9 @@
 """The call log and the event log. Their rows are never counted, so large logs stay fast.
 
 Link to `url_of(CallRecord)` with any of these, each an exact match: `agent`, `user`, `capability`,
-`connector`, `outcome` (a `Status`), `error_code` and `id` (of a trace or a call). Link to
-`url_of(Event)` with `subject`, `actor`, `kind` (the start of an action) and `show=configuration`.
+`connector`, `outcome` (a `Status`), `error_code` and `id` (of a trace or a call). With `user` or
+`since`, it also takes `client` (a connection's id) and `group`. Link to `url_of(Event)`
+with `subject`, `actor`, `kind` (the start of an action) and `show=configuration`.
 Both take `since` and `until` (ISO times, UTC unless they name an offset; `until` is left out).
 A trace is drawn at `url_of(CallRecord, "trace")`, with `id`.
 """
@@ -28,6 +29,8 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_GET
 from unfold.paginator import InfinitePaginator
 
+from acl.callers import CLIENT_PREFIX
+from acl.sign_in.models import ClientConnection
 from audit.export import Format, export
 from audit.models import CallRecord, Event
 from console import changes, traces
@@ -100,7 +103,7 @@ class LogAdmin(ConsoleAdmin):
 class CallLogAdmin(LogAdmin):
     list_display = ["timestamp", "agent", "user", "capability", "outcome", "took", "trace"]
     filter_form = CallFilter
-    deferred_fields = ("input_args", "output_summary", "narrowing")
+    deferred_fields = ("input_args", "output_summary")
 
     def get_urls(self) -> list[URLPattern]:
         return [self.url("trace/", "trace", require_GET(self.trace_page)), *super().get_urls()]
@@ -122,6 +125,7 @@ class CallLogAdmin(LogAdmin):
             _("Agent"): self.filter_link("agent", obj.agent_name),
             _("User"): self.filter_link("user", obj.user_id),
             _("User verified"): None if obj.user_verified is None else yesno(obj.user_verified),
+            **_sign_in_facts(obj),
             _("Tenant"): obj.tenant and visible(obj.tenant),
             _("Capability"): self.filter_link("capability", obj.tool_name),
             _("Version"): obj.version,
@@ -152,7 +156,10 @@ class CallLogAdmin(LogAdmin):
 
     @admin.display(description=_("User"))
     def user(self, record: CallRecord) -> str:
-        return _short(record.user_id)
+        if not _sign_in_of(record):
+            return _short(record.user_id)
+        note = format_html('<p class="text-xs">{}</p>', _("signed in"))
+        return format_html("<div>{}{}</div>", _short(record.user_id), note)
 
     @admin.display(description=_("Capability"))
     def capability(self, record: CallRecord) -> str:
@@ -203,6 +210,35 @@ async def _stream(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
     """Under ASGI, Django would read an ordinary iterator whole before sending any of it."""
     while chunk := await sync_to_async(lambda: next(chunks, b""))():
         yield chunk
+
+
+def _sign_in_of(record: CallRecord) -> dict[str, Any] | None:
+    return record.narrowing.get("sign_in") if record.narrowing else None
+
+
+def _sign_in_facts(record: CallRecord) -> dict[Any, Any]:
+    if not (sign_in := _sign_in_of(record)):
+        return {}
+    client_id, is_own = sign_in["connection"], record.key_id.startswith(CLIENT_PREFIX)
+    query = urlencode({"user": record.user_id, "client": client_id})
+    calls = link(f"{url_of(CallRecord)}?{query}", client_id)
+    return {
+        _("Signed in"): _("Yes") if is_own else _("Yes, at the start of a chain of agents"),
+        _("Connected client"): calls,
+        _("Client's name, unverified"): _client_name(record.user_id, client_id),
+        _("Groups at the time"): visible(", ".join(sign_in.get("groups", ()))),
+    }
+
+
+def _client_name(username: str, connection_id: str) -> str | None:
+    """A connection that has ended has no row, but the event log still has its client's name."""
+    connections = ClientConnection.objects.filter(pk=connection_id)
+    events = Event.objects.filter(subject=username, details__connection=connection_id)
+    name = (
+        connections.values_list("client_name", flat=True).first()
+        or events.values_list("details__client_name", flat=True).first()
+    )
+    return name and visible(name)
 
 
 def _trace_url(record: CallRecord) -> str:

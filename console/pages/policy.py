@@ -1,5 +1,6 @@
 """The pages that show what the rules do: explain, reach, unused grants, and a rule's preview."""
 
+import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -16,7 +17,7 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_post_parameters
 
-from acl.callers import Caller, CompiledAgent, TokenRestrictions
+from acl.callers import CompiledAgent, TokenRestrictions
 from acl.models import Agent, Rule
 from audit.models import CallRecord
 from console.forms.base import ConsoleForm
@@ -28,7 +29,7 @@ from gateway.simulation.history import Period
 from gateway.snapshot import Snapshot
 from registry.actions import save_entry
 from registry.models import Capability
-from runtime.errors import did_you_mean
+from runtime.errors import ConfigError, did_you_mean
 from runtime.specs import MAX_NAME
 
 # The keys are numbers of days.
@@ -59,10 +60,20 @@ class ExplainForm(ConsoleForm):
     role = forms.CharField(
         label=_("Role"), required=False, help_text=_("Use only this one of its roles.")
     )
+    person = forms.CharField(
+        label=_("Person"),
+        required=False,
+        help_text=_("The username of a person who signs in. Their current groups apply."),
+    )
+    groups = forms.CharField(
+        label=_("Groups"),
+        required=False,
+        help_text=_("Explain as a person in just these groups. Separate them with commas."),
+    )
     user = forms.CharField(
         label=_("User"),
         required=False,
-        help_text=_("The user, tenant and session are those that its token is bound to."),
+        help_text=_("The user, tenant and session are those that a program's token is bound to."),
     )
     tenant = forms.CharField(label=_("Tenant"), required=False)
     session_id = forms.CharField(label=_("Session"), required=False)
@@ -116,7 +127,14 @@ def _explain(request: HttpRequest) -> Context:
         form.add_error("agent", _("There is no such agent.") + fix)
         return context
     bound = {key: asked[key] or None for key in ("role", "user", "tenant", "session_id")}
-    caller = Caller(agent, "", TokenRestrictions(**bound))
+    if person := asked["person"]:
+        _require_permissions(request, CallRecord)  # The call log also shows people's groups.
+    groups = re.findall(r"[^\s,，]+", asked["groups"])
+    try:
+        caller = explain.caller_for(config, agent, TokenRestrictions(**bound), person, groups)
+    except ConfigError as error:
+        form.add_config_error(error)
+        return context
     found = explain.explain(config, caller, asked["capability"], asked["arguments"] or None)
     grants = [(g, datetime.fromtimestamp(g.expires, UTC)) for g in found.temporary_roles]
     return context | {"found": found, "verdict": VERDICTS[found.verdict], "grants": grants}

@@ -13,7 +13,7 @@ from gateway.checks import arguments, sequence
 from gateway.checks.authorization import AGENT_OFF
 from gateway.invocation import CheckResult, Invocation, Request
 from gateway.outcomes import Code
-from gateway.simulation import masked_conditions
+from gateway.simulation import masked_conditions, sign_in
 from gateway.simulation.history import CallSignature, PastCall
 from gateway.snapshot import Snapshot
 from registry.arguments import InvalidArguments
@@ -98,8 +98,10 @@ def evaluate_signature(
     """The evaluation of every call with this signature, or else an evaluator for each call."""
     if (agent := snapshot.policy.agents.get(signature.agent)) is None:
         return Verdict.DENIED, AGENT_OFF
-    request = Request("replay", signature.name)
-    call = Invocation(snapshot, signature.caller(agent), request, signature.roles(agent))
+    caller, request = signature.caller(agent), Request("replay", signature.name)
+    if refusal := sign_in.refusal(caller):
+        return Verdict.DENIED, refusal
+    call = Invocation(snapshot, caller, request, signature.roles(agent))
     conditions: list[str] = []
     call.checks = sequence.run(call, validated={}, evaluate=conditions.append)
     if conditions or call.checks.argument_outside_hint:

@@ -1,19 +1,36 @@
 """Why a call would be allowed or refused: the pipeline's own checks, with their reasons kept."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from django.contrib.auth.models import User
+from django.utils.translation import gettext as _
+
+from accounts import memberships
+from accounts.groups import check_known
 from acl import decision
-from acl.callers import Caller, TemporaryRole
-from acl.policy import CompiledRule
+from acl.callers import (
+    CLIENT_PREFIX,
+    Caller,
+    CompiledAgent,
+    SignIn,
+    TemporaryRole,
+    TokenRestrictions,
+)
 from gateway.checks import sequence
 from gateway.invocation import Invocation, Request
+from gateway.simulation import sign_in
 from gateway.simulation.evaluate import Verdict
 from gateway.snapshot import Snapshot
 from registry import conditions
 from registry.catalogue import Tool
 from registry.specs import Approval
 from runtime import jsontext
+from runtime.errors import ConfigError
+
+# The user of a signed-in caller for whom only groups were given. It is not a valid username.
+ANY_PERSON = "(someone)"
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,7 @@ class Matched:
     denies: bool
     when: Evaluated | None
     decided: bool
+    groups: list[str]
 
 
 @dataclass(frozen=True)
@@ -53,7 +71,14 @@ class Explanation:
     message: str
     roles: list[str]
     temporary_roles: list[TemporaryRole]
+    # The signed-in person and their groups, or None for a program.
+    person: str | None
+    groups: tuple[str, ...]
+    # Why the caller could not authenticate, or how a person acts through an agent that has keys.
+    sign_in_note: str
     rules: list[Matched]
+    # The rules that cover the call, but only for groups that the caller is not in.
+    skipped: list[Matched]
     resources: list[Resource]
     approval: Approval | None
     approval_when: Evaluated | None
@@ -61,37 +86,94 @@ class Explanation:
     dropped: list[str]
 
 
+def caller_for(
+    snapshot: Snapshot,
+    agent: CompiledAgent,
+    restrictions: TokenRestrictions,
+    person: str | None = None,
+    groups: Sequence[str] = (),
+) -> Caller:
+    """A program, or else a signed-in person. Given groups replace the person's current ones."""
+    if not (person or groups):
+        return Caller(agent, "", restrictions)
+    if restrictions.user or restrictions.tenant:
+        message = _("Only a program's token is bound to a user or tenant, and it has no groups.")
+        raise ConfigError(message, ("user" if restrictions.user else "tenant",))
+    if person and not User.objects.filter(username=person).exists():
+        raise ConfigError(_("There is no person '%s'.") % person, ("person",))
+    for group in groups:
+        check_known(group)
+    held = tuple(sorted(set(groups))) or memberships.groups_of_blocking(person or "") or ()
+    entry_groups = sign_in.groups_by_agent(snapshot.policy).get(agent.name, frozenset())
+    is_nested = not agent.spec.sign_in and not entry_groups.isdisjoint(held)
+    caller = Caller(agent, "" if is_nested else CLIENT_PREFIX, restrictions)
+    return caller.restricted(user=person or ANY_PERSON, sign_in=SignIn("", held))
+
+
 def explain(snapshot: Snapshot, caller: Caller, name: str, given: Any) -> Explanation:
     """`given` is the arguments, as an object or as JSON text."""
     if isinstance(given, str):
         given = jsontext.loads_or_text(given)
-    call = Invocation.start(snapshot, caller, Request("explain", name, given))
+    request = Request("explain", name, given, session_id=caller.restrictions.session_id)
+    if caller.is_person:  # A person's client names its session, and its token is bound to none.
+        caller = caller.restricted(session_id=None)
+    call = Invocation.start(snapshot, caller, request)
     checks = call.checks = sequence.run(call)
     verdict, matches = Verdict.of(checks), checks.matches
     tool = checks.named if checks.named and checks.named.enabled else None
     decided_by = "" if verdict in (Verdict.INVALID, Verdict.ABSENT) else checks.rule
+    message = checks.failure.outcome().message or "" if checks.failure else ""
+    if refusal := sign_in.refusal(caller):
+        verdict, decided_by, message = Verdict.DENIED, refusal, ""
     policy = tool.spec.approval_policy if tool else None
-
-    def matched(rule: CompiledRule, *, denies: bool) -> Matched:
-        decided = rule.name == decided_by and denies == (verdict is Verdict.DENIED)
-        return Matched(rule.name, denies, _evaluated(call, rule.when), decided)
+    covering = snapshot.policy.rule_index.matches(
+        call.roles, caller.restrictions.role, checks.name, tool.effect if tool else None
+    )
+    rules, skipped = [], []
+    for denies, applied, all_rules in (
+        (True, matches.denies, covering.denies),
+        (False, matches.allows, covering.allows),
+    ):
+        for rule in all_rules:
+            if rule in applied:
+                decided = rule.name == decided_by and denies == (verdict is Verdict.DENIED)
+                when = _evaluated(call, rule.when)
+                rules.append(Matched(rule.name, denies, when, decided, rule.sorted_groups))
+            else:
+                skipped.append(Matched(rule.name, denies, None, False, rule.sorted_groups))
 
     return Explanation(
         verdict=verdict,
         name=checks.name,
         decided_by=decided_by,
-        message=checks.failure.outcome().message or "" if checks.failure else "",
+        message=message,
         roles=sorted(caller.agent.roles),
         temporary_roles=[g for g in caller.agent.grants if g.expires > call.started],
-        rules=[
-            *(matched(rule, denies=True) for rule in matches.denies),
-            *(matched(rule, denies=False) for rule in matches.allows),
-        ],
+        person=caller.restrictions.user if caller.restrictions.sign_in else None,
+        groups=caller.groups,
+        sign_in_note=_sign_in_note(caller, refusal),
+        rules=rules,
+        skipped=skipped,
         resources=_resources(call, tool) if tool else [],
-        approval=checks.approval,
+        approval=None if refusal else checks.approval,
         approval_when=_evaluated(call, policy.when) if policy else None,
         arguments=checks.arguments,
         dropped=checks.dropped or [],
+    )
+
+
+def _sign_in_note(caller: Caller, refusal: str | None) -> str:
+    if refusal == sign_in.NO_KEYS:
+        return _("People sign in as this agent, so no program can call. Give a person or groups.")
+    if not refusal:
+        is_nested = caller.restrictions.sign_in and not caller.is_person
+        return _("This holds only while the agent serves this person's call.") if is_nested else ""
+    if not (policy := caller.agent.spec.sign_in):
+        return _("Nobody can sign in as this agent, and it serves no call of this person's.")
+    if not caller.groups:
+        return _("This person is deactivated, paused or in no group, and so cannot sign in.")
+    return _("Only members of these groups can sign in as this agent: %s.") % ", ".join(
+        policy.groups
     )
 
 

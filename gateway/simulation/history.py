@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from django.db import connection, transaction
 
-from acl.callers import Caller, CompiledAgent, TokenRestrictions
+from acl.callers import CLIENT_PREFIX, Caller, CompiledAgent, TokenRestrictions
 from runtime.orm_threads import execute
 
 # Only the first row of each call is read. The query leaves out calls that rules do not decide:
@@ -30,10 +30,13 @@ _CALLS = """
         ) AS each GROUP BY id
     )
     SELECT call.agent_name, call.tool_name, held.roles,
-        (call.narrowing - '{{token_id,budget_per_session,budget_per_day,user,tenant,session_id}}'
-            ::text[] #- '{{chain,calls}}' #- '{{chain,budgets}}')::text,
+        jsonb_set(
+            call.narrowing - '{{token_id,budget_per_session,budget_per_day,user,tenant,session_id}}'
+                ::text[] #- '{{chain,calls}}' #- '{{chain,budgets}}',
+            '{{sign_in,connection}}', '""', false
+        )::text,
         ARRAY[call.narrowing ? 'user', call.narrowing ? 'tenant', call.narrowing ? 'session_id'],
-        {columns}
+        starts_with(call.key_id, %(client_prefix)s), {columns}
     FROM audit_callrecord call LEFT JOIN held USING (id)
     WHERE call.timestamp >= %(since)s AND call.timestamp < %(until)s
         AND call.door NOT IN ('confirm', 'console')
@@ -57,7 +60,7 @@ _GROUPS = _CALLS.format(
         count(*), count(*) FILTER (WHERE NOT {_REFUSED}),
         max(call.call_id::text COLLATE "C"), min(call.call_id::text COLLATE "C")
     """,
-    rest="GROUP BY 1, 2, 3, 4, 5",
+    rest="GROUP BY 1, 2, 3, 4, 5, 6",
 )
 _EACH = _CALLS.format(
     granted=_GRANTED,
@@ -87,6 +90,7 @@ class CallSignature(NamedTuple):
     restrictions_json: str | None
     # Whether its token bound a user, a tenant and a session.
     bound: tuple[bool | None, ...]
+    is_person: bool
 
     def roles(self, agent: CompiledAgent) -> frozenset[str]:
         return agent.roles.union(self.temporary_roles)
@@ -96,7 +100,7 @@ class CallSignature(NamedTuple):
         restrictions = msgspec.structs.replace(
             _restrictions(self.restrictions_json), user=user, tenant=tenant, session_id=session_id
         )
-        return Caller(agent, "", restrictions)
+        return Caller(agent, CLIENT_PREFIX if self.is_person else "", restrictions)
 
 
 class Group(NamedTuple):
@@ -139,11 +143,11 @@ def _rows(sql: str, values: dict[str, Any]) -> Iterator[tuple[CallSignature, lis
     with transaction.atomic():
         execute("SET LOCAL cursor_tuple_fraction = 1")
         with closing(connection.chunked_cursor()) as cursor:
-            cursor.execute(sql, values)
+            cursor.execute(sql, values | {"client_prefix": CLIENT_PREFIX})
             while rows := cursor.fetchmany(2000):
-                for agent, name, roles, restrictions, bound, *rest in rows:
-                    temporary_roles, bound = tuple(roles or ()), tuple(bound)
-                    yield CallSignature(agent, name, temporary_roles, restrictions, bound), rest
+                for agent, name, roles, restrictions, bound, is_person, *rest in rows:
+                    held, bound = tuple(roles or ()), tuple(bound)
+                    yield CallSignature(agent, name, held, restrictions, bound, is_person), rest
 
 
 @lru_cache(maxsize=4096)

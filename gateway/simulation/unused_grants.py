@@ -12,6 +12,7 @@ from acl.models import Rule
 from acl.specs import EVERYONE, RuleSpec
 from gateway.simulation import history
 from gateway.simulation.history import Period
+from gateway.simulation.sign_in import groups_by_agent
 from gateway.snapshot import Snapshot
 from registry.names import matcher
 from runtime import yamltext
@@ -27,6 +28,8 @@ class Unused:
     # How many capabilities the agent used, and how many the pattern covers.
     used: int
     covered: int
+    # The rule's groups, if it has any.
+    groups: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,10 @@ def review(snapshot: Snapshot, period: Period, agents: Iterable[CompiledAgent]) 
 
     grants, entries = [], []
     agents = [agent for agent in agents if agent.spec.enabled]
+    for_people = groups_by_agent(snapshot.policy)
     for rule in (row.spec() for row in Rule.objects.filter(enabled=True)):
         holders = [a for a in agents if EVERYONE in rule.role or not a.roles.isdisjoint(rule.role)]
+        holders = [agent for agent in holders if not rule.groups or agent.name in for_people]
         if not holders:
             continue
         covers = {pattern: covered(pattern, tuple(rule.effect or ())) for pattern in rule.allow}
@@ -57,7 +62,8 @@ def review(snapshot: Snapshot, period: Period, agents: Iterable[CompiledAgent]) 
             for pattern, names in covers.items():
                 count = len(names & used[rule.name][agent.name])
                 if count < len(names) or not names:
-                    grants.append(Unused(agent.name, rule.name, pattern, count, len(names)))
+                    groups = rule.groups or []
+                    grants.append(Unused(agent.name, rule.name, pattern, count, len(names), groups))
         if entry := _narrower_rule(rule, covers, set().union(*used[rule.name].values())):
             entries.append(entry)
     proposal = yamltext.dumps({"acl": {"rules": entries}}).decode() if entries else ""

@@ -12,7 +12,7 @@ from reach_project.cli.terminal import format_value, parse_past_time, print_stat
 from runtime.formatting import printable
 
 if TYPE_CHECKING:
-    from gateway.simulation.explain import Evaluated, Explanation
+    from gateway.simulation.explain import Evaluated, Explanation, Matched
     from gateway.snapshot import Snapshot
 
 app = typer.Typer()
@@ -27,10 +27,16 @@ def explain(
     user: Annotated[str | None, typer.Option(help="With a token bound to this user.")] = None,
     tenant: Annotated[str | None, typer.Option(help="With a token bound to this tenant.")] = None,
     session: Annotated[str | None, typer.Option(help="With a token bound to this session.")] = None,
+    person: Annotated[
+        str | None, typer.Option(help="As this person, signed in with their current groups.")
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(help="As a person in just these groups. It may be repeated.")
+    ] = None,
 ) -> None:
     """Show the decision on a call, and the rules behind it. Nothing is sent."""
     connect()
-    from acl.callers import Caller, TokenRestrictions
+    from acl.callers import TokenRestrictions
     from acl.models import Agent
     from gateway import snapshot
     from gateway.simulation import explain
@@ -39,7 +45,9 @@ def explain(
     find(Agent, agent)
     config = snapshot.load()
     restrictions = TokenRestrictions(role=role, user=user, tenant=tenant, session_id=session)
-    caller = Caller(config.policy.agents[agent], "", restrictions)
+    caller = explain.caller_for(
+        config, config.policy.agents[agent], restrictions, person, group or ()
+    )
     for label, text in _lines(explain.explain(config, caller, name, arguments)):
         typer.echo(f"{label + ':':<16}{printable(text)}")
 
@@ -71,7 +79,7 @@ def unused(
         share = f"only {one.used}" if one.used else "none"
         typer.echo(
             f"# {one.agent} used {share} of the {one.covered} that {one.pattern} covers "
-            f"in the rule {one.rule}"
+            f"in the rule {one.rule}{_for_groups(one.groups)}"
         )
     typer.echo(found.proposal, nl=False)
     if found.proposal:
@@ -108,6 +116,11 @@ def _lines(found: "Explanation") -> Iterator[tuple[str, str]]:
     yield "Capability", found.name
     if found.decided_by:
         yield "Decided by", found.decided_by
+    if found.sign_in_note:
+        yield "Sign-in", found.sign_in_note
+    if found.person:
+        yield "Person", found.person
+        yield "Groups", ", ".join(found.groups) or "none"
     yield "Roles", ", ".join(found.roles) or "none"
     for grant in found.temporary_roles:
         only = f", only in the session {grant.session_id}" if grant.session_id else ""
@@ -116,9 +129,12 @@ def _lines(found: "Explanation") -> Iterator[tuple[str, str]]:
     for rule in found.rules:
         when = f" {_describe_condition(rule.when)}" if rule.when else ""
         mark = " (decided)" if rule.decided else ""
-        yield "Rule", f"{rule.rule} {'denies' if rule.denies else 'allows'}{when}{mark}"
+        yield "Rule", f"{_describe_rule(rule)}{when}{mark}"
     if not found.rules:
         yield "Rule", "none matches"
+    for rule in found.skipped:
+        why = "the person is in none of these" if found.person else "a program has no groups"
+        yield "Skipped rule", f"{_describe_rule(rule)}: {why}"
     for resource in found.resources:
         hints = " and ".join(dumps(hint).decode() for hint in resource.hints)
         result = {True: ": it is", False: ": it is not", None: ""}[resource.within]
@@ -133,6 +149,14 @@ def _lines(found: "Explanation") -> Iterator[tuple[str, str]]:
         yield "Dropped", ", ".join(found.dropped)
     if found.message:
         yield "Agent is told", found.message
+
+
+def _describe_rule(rule: "Matched") -> str:
+    return f"{rule.rule} {'denies' if rule.denies else 'allows'}{_for_groups(rule.groups)}"
+
+
+def _for_groups(groups: list[str]) -> str:
+    return f" for members of {', '.join(groups)}" if groups else ""
 
 
 def _describe_condition(when: "Evaluated") -> str:

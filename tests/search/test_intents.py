@@ -127,3 +127,21 @@ def test_a_failure_comes_back_as_a_lesson_to_that_user_alone(world):
     )
     assert (lesson.count('"'), len(lesson) < 220) == (2, True)
     assert lessons(bob) == lessons(world.key) == lessons(ann, "report a broken lift") == []
+
+
+def test_a_persons_lesson_is_theirs_only_while_they_have_the_same_groups(world):
+    world.open_to_people()
+    name, kim = world.read("sales_report"), world.member(f"{world.name}_finance")
+    token = world.sign_in(kim)
+    world.upstream.reply(Reply(400, body="The margin is negative"))
+    world.call(name, key=token, trace_id=route(world, "sales report", key=token)["trace_id"])
+
+    def lessons(key):
+        return offered(world, "sales report", key=key)[name]["lessons"]
+
+    assert "margin" in eventually(lambda: lessons(token))[0]
+    assert lessons(world.sign_in(world.member(f"{world.name}_finance"))) == []
+    kim.groups.remove(kim.groups.get(name=f"{world.name}_finance"))
+    assert lessons(token) == []
+    world.agent()
+    assert lessons(world.token(user=kim.username)) == []
