@@ -17,6 +17,8 @@ from registry.models import Connector
 from runtime.actors import Actor, Forbidden
 from runtime.errors import ConfigError
 
+MAX_SCOPE_LENGTH = 4096
+
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +40,7 @@ def connect(
         "origin": connector.spec().origin(),
         "client": client,
         "scope": scope,
+        "missing_scope": "",
         "encrypted_tokens": tokens.encrypted(),
         "expires_at": expires_at,
         "connected_by": actor.name,
@@ -80,6 +83,25 @@ def disconnect(account: ConnectedAccount, *, actor: Actor) -> None:
     record_account_event(actor, "account.disconnect", current, allowances_ended=agents)
     current.delete()
     transaction.on_commit(lambda: _revoke(current), robust=True)
+
+
+@transaction.atomic
+def note_missing_scope(account_id: int, scope: str) -> bool:
+    """Keep the scopes that an MCP server demands. Returns whether connecting again could help."""
+    account = ConnectedAccount.objects.select_for_update().filter(pk=account_id).first()
+    if account is None or account.client is None or not account.client.resource:
+        return False
+    # An operator's own `scope` is a limit. Scopes that were asked for in vain are not asked again.
+    auth, missing = account.connector.spec().account_auth(), set(scope.split())
+    if auth is None or auth.scope or not (missing := missing - set(account.scope.split())):
+        return False
+    merged = " ".join(sorted(missing.union(account.missing_scope.split())))
+    if len(merged) > MAX_SCOPE_LENGTH:
+        return False
+    if merged != account.missing_scope:
+        account.missing_scope = merged
+        account.save(update_fields=["missing_scope"])
+    return True
 
 
 def record_refusal(actor: Actor, connector: str, reason: str) -> None:

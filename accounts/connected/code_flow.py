@@ -28,7 +28,11 @@ def begin(
     owner, upstream = actions.owner_of_new_account(connector, actor), Upstream(connector)
     upstream.client_secret()  # A missing secret is reported before the person gives their consent.
     found = discovery.discover(upstream)
-    scope = " ".join(dict.fromkeys(found.scopes))
+    scopes = list(found.scopes)
+    earlier = connector.accounts.filter(person=owner, client__issuer=found.server.issuer).first()
+    if earlier and upstream.mcp_url and not upstream.auth.scope:
+        scopes += [*earlier.scope.split(), *earlier.missing_scope.split()]
+    scope = " ".join(dict.fromkeys(scopes))
     client = registration.client_for(upstream, found, scope)
     state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(48)
     endpoint, now = found.server.authorization_endpoint, timezone.now()

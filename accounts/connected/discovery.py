@@ -1,11 +1,9 @@
 """Finding a connector's authorization server, as the Authorization chapter of MCP describes it."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated
-from urllib.request import parse_http_list
 
 import msgspec
 from pydantic import TypeAdapter
@@ -15,6 +13,7 @@ from accounts.connected.upstream import Document, Upstream, read
 from connectors.base import NotSent
 from connectors.egress import WebUrl
 from connectors.http import client
+from connectors.http.challenges import bearer_challenge
 
 # Text from a server that is stored or put in a URL.
 Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00-\x1f\x7f]*\Z", max_length=4096)]
@@ -22,7 +21,6 @@ Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00-\x1f\x7f]*\Z", max_length=
 _WEB_URL = TypeAdapter(WebUrl)
 # Listing tools changes nothing and opens no session.
 _PROBE = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
-_CHALLENGE_ITEM = re.compile(r'(?:([\w-]+)\s+(?![\s=]))?([\w-]+)\s*=\s*"?(.*?)"?')
 
 
 class ServerMetadata(msgspec.Struct, frozen=True):
@@ -80,7 +78,7 @@ def _for_endpoints(upstream: Upstream, authorize_url: str, token_url: str) -> Di
 
 
 def _from_mcp_server(upstream: Upstream) -> Discovered:
-    challenge = _challenge(upstream)
+    challenge = _challenge(upstream) or {}
     # A server of the revision 2025-03-26 has no resource metadata, and is its own issuer.
     resource = _resource_metadata(upstream, challenge) or _ResourceMetadata(
         _canonical(upstream.mcp_url), [str(URL(upstream.mcp_url).origin())]
@@ -95,18 +93,15 @@ def _from_mcp_server(upstream: Upstream) -> Discovered:
     return Discovered(server, resource.resource, scopes)
 
 
-def bearer_challenge(header: str) -> dict[str, str]:
-    """The parameters of the Bearer challenge in a WWW-Authenticate header."""
-    scheme, found = "", {}
-    for item in parse_http_list(header):
-        if not (parts := _CHALLENGE_ITEM.fullmatch(item)):
-            scheme = item.lower()
-        elif (scheme := (parts[1] or scheme).lower()) == "bearer" and item.isprintable():
-            found[parts[2].lower()] = parts[3]
-    return found
+def asks_for_oauth(upstream: Upstream) -> bool:
+    """Whether an MCP server refuses strangers, and names an authorization server that will do."""
+    with suppress(NotSent):
+        return _challenge(upstream) is not None and bool(discover(upstream))
+    return False
 
 
-def _challenge(upstream: Upstream) -> dict[str, str]:
+def _challenge(upstream: Upstream) -> dict[str, str] | None:
+    """The challenge of the server's 401 to a request with no token, or None if it gives no 401."""
     url: URL | None = URL(upstream.mcp_url)
     own = upstream.connector.settings.get("headers", {})
     headers = own | {"Accept": "application/json, text/event-stream"}
@@ -114,10 +109,10 @@ def _challenge(upstream: Upstream) -> dict[str, str]:
         if url is None:
             break
         reply = upstream.request("POST", str(url), json=_PROBE, headers=headers)
-        if not reply.is_redirect:
+        if reply.status_code == 401:
             return bearer_challenge(reply.headers.get("WWW-Authenticate", ""))
-        url = client.same_origin(url, reply.headers["Location"])
-    return {}
+        url = client.same_origin(url, reply.headers["Location"]) if reply.is_redirect else None
+    return None
 
 
 def _resource_metadata(upstream: Upstream, challenge: dict[str, str]) -> _ResourceMetadata | None:

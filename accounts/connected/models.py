@@ -109,8 +109,9 @@ class ConnectedAccount(models.Model):
     origin = models.TextField()
     # It is null for a token that was pasted.
     client = models.ForeignKey(UpstreamClient, models.CASCADE, null=True, related_name="accounts")
-    # The scopes that were asked for, which connecting again asks for too.
+    # The scopes that were asked for, and those that the upstream has demanded since.
     scope = models.TextField(default="")
+    missing_scope = models.TextField(default="")
     encrypted_tokens = models.TextField(editable=False)
     # When the access token expires, if the upstream said so.
     expires_at = models.DateTimeField(null=True)

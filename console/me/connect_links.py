@@ -86,8 +86,11 @@ def _may_call(
         agent.roles.union(grant.role for grant in agent.grants),
         snapshot.policy.rule_index,
     )
+    tools = snapshot.catalogue.tools.values()
+    own = {tool.name for tool in tools if tool.source.connector_id == connector.pk}
+    # A write's `confirm` check needs no rule of its own, and may read from another connector.
     return any(
-        index.matches(roles, groups, None, tool.name, tool.effect).allows
-        for tool in snapshot.catalogue.tools.values()
-        if tool.enabled and tool.source.connector_id == connector.pk
+        tool.enabled and index.matches(roles, groups, None, tool.name, tool.effect).allows
+        for tool in tools
+        if tool.name in own or tool.source.settings.get("confirm", {}).get("capability") in own
     )

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from accounts import team_limits
 from accounts.actors import PersonActor
 from audit.writer import record_event
-from connectors.base import Discovery, NotSent
+from connectors.base import Discovery
 from gateway.calls.waiting import reporting_stopped_calls
 from gateway.models import Call
 from manifests.importing import operator_accounts
@@ -212,22 +212,24 @@ def _discover(
         raise AccountNeeded(entry, is_stored=False)
     try:
         return discover(sources.unsaved_sender(entry))
-    except sources.Unauthorized:
+    except ConfigError:
         with_oauth = entry | {"auth": {"type": "user_oauth"}}
-        if spec.type == "mcp" and "auth" not in entry and _offers_oauth(with_oauth):
+        if (
+            spec.type == "mcp"
+            and entry.keys().isdisjoint({"auth", "command"})
+            and _asks_for_oauth(with_oauth)
+        ):
             raise AccountNeeded(with_oauth, is_stored=False) from None
         raise
 
 
-def _offers_oauth(entry: Entry) -> bool:
-    from accounts.connected.discovery import discover  # Few imports need its libraries.
+def _asks_for_oauth(entry: Entry) -> bool:
+    from accounts.connected.discovery import asks_for_oauth  # Few imports need its libraries.
     from accounts.connected.upstream import Upstream
 
     unsaved = Connector()
     unsaved.set_spec(Connector.parse(entry))
-    with suppress(NotSent):
-        return bool(discover(Upstream(unsaved)))
-    return False
+    return asks_for_oauth(Upstream(unsaved))
 
 
 def _connector_entry(

@@ -88,6 +88,15 @@ def test_a_link_does_not_tell_which_connectors_and_agents_exist(world, pasted, k
     assert not accounts(world)
 
 
+def test_a_connector_that_only_a_confirm_check_reads_can_be_connected(world, pasted):
+    writer = world.declare(Connector, name=f"{world.name}_2", base_url=world.upstream.url)
+    check = {"capability": world.read(), "expect": "result.ok"}
+    world.rule(allow=[world.write(connector=writer.name, confirm=check)])
+    kim = Connecting(world, world.member())
+
+    assert kim.visit(kim.link()).status_code == 200
+
+
 def test_a_pasted_token_is_trimmed_and_encrypted(world, pasted, kim):
     world.open_to_people()
     generation = Installation.objects.get().generation

@@ -2,6 +2,7 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
+
 TRIGGERS = [
     """
     CREATE CONSTRAINT TRIGGER note_person_change
@@ -109,6 +110,7 @@ class Migration(migrations.Migration):
                 ),
                 ("origin", models.TextField()),
                 ("scope", models.TextField(default="")),
+                ("missing_scope", models.TextField(default="")),
                 ("encrypted_tokens", models.TextField(editable=False)),
                 ("expires_at", models.DateTimeField(null=True)),
                 ("connected_by", models.TextField()),
