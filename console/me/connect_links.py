@@ -90,7 +90,8 @@ def _may_call(
     own = {tool.name for tool in tools if tool.source.connector_id == connector.pk}
     # A write's `confirm` check needs no rule of its own, and may read from another connector.
     return any(
-        tool.enabled and index.matches(roles, groups, None, tool.name, tool.effect).allows
+        tool.enabled
+        and index.matches(roles, None, tool.name, tool.effect).for_groups(groups).allows
         for tool in tools
         if tool.name in own or tool.source.settings.get("confirm", {}).get("capability") in own
     )
