@@ -64,6 +64,8 @@ class AccountToken:
     """The access token of a connected account."""
 
     value: str = field(repr=False)
+    # The id of the person whose account it is, or None for a shared account.
+    person: int | None = None
     # It stays the same when the token is refreshed, and changes when an account is connected again.
     account: Hashable = None
 

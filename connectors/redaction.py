@@ -131,6 +131,10 @@ class _CompactRedactor(Redactor):
         self._secrets, self._constant = (), tuple(secrets)
         self._prefilter = _Prefilter(_with_bare_tokens(secrets))
 
+    def across_chunks(self) -> ChunkRedactor:
+        finder = self._finders.rare  # A stream keeps it, since the cache may drop it.
+        return ChunkRedactor(lambda: finder)
+
     @property
     def _finders(self) -> _Finders:
         return _recent_finders(self._constant)

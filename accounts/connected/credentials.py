@@ -37,7 +37,7 @@ class Account:
         tokens, issued_at = row.tokens(), row.connected_at.timestamp()
         self.id: int = row.pk
         self.origin = row.origin
-        self.token = AccountToken(tokens.access_token, (row.pk, issued_at))
+        self.token = AccountToken(tokens.access_token, row.person_id, (row.pk, issued_at))
         self._tokens: tuple[str, ...] = (tokens.access_token, tokens.refresh_token or "")
         self._replaced: tuple[str, ...] = ()
         # A connector's redactor, and the one that was made from it.

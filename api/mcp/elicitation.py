@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 from api.mcp import messages
 from api.mcp.messages import JsonRpcError, McpRequest
@@ -29,9 +30,10 @@ def session_id(mcp: McpRequest) -> str | None:
     A 2025-11-25 client declares its capabilities only there, but it repeats a session id with each
     request. So the id records the declaration. It grants nothing, and no process stores it.
     """
-    if not _declares_url(mcp.params.capabilities):
-        return None
-    return _SESSION_PREFIX + secrets.token_urlsafe(16)
+    match mcp.params.capabilities:
+        case {"elicitation": declared} if _declares_url(declared):
+            return _SESSION_PREFIX + secrets.token_urlsafe(16)
+    return None
 
 
 def reply(mcp: McpRequest, outcome: Outcome) -> bytes | None:
@@ -83,12 +85,12 @@ def _may_ask(mcp: McpRequest) -> bool:
     if mcp.params.name == messages.WAIT_TOOL:
         return False
     if mcp.stateless:
-        return _declares_url(mcp.meta.client) and mcp.params.request_state is None
+        client = mcp.meta.client
+        return _declares_url(client and client.elicitation) and mcp.params.request_state is None
     session: str = mcp.http.META.get("HTTP_MCP_SESSION_ID", "")
     return mcp.revision == _SESSION_REVISION and session.startswith(_SESSION_PREFIX)
 
 
-def _declares_url(client: messages.ClientCapabilities | None) -> bool:
+def _declares_url(declared: Any) -> bool:
     """An `elicitation` that names no mode declares only forms."""
-    declared = client.elicitation if client else None
     return isinstance(declared, dict) and isinstance(declared.get("url"), dict)

@@ -7,7 +7,7 @@ connection to one call.
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
@@ -18,7 +18,7 @@ from runtime import background
 IDLE_S = 600
 _ALL_CALLERS = object()
 
-# A connected account, or None, and a caller.
+# The person whose token the session has, if any, and a caller.
 Owner = tuple[Hashable, Hashable]
 
 
@@ -28,7 +28,7 @@ class PooledSession:
 
     owner: Owner
     opening: asyncio.Task[Session]
-    token: str = field(repr=False)
+    token: AccountToken
     calls: int = 0
     last_used: float = 0
 
@@ -45,11 +45,12 @@ class PooledSession:
     def is_dead(self) -> bool:
         return self.opening.done() and not (self.is_open and self.session.transport.alive)
 
-    def takes(self, token: str) -> bool:
-        """Switch to this token of the same account, if the session can."""
-        if token != self.token and self.is_open and self.session.transport.change_token(token):
+    def switch_to(self, token: AccountToken) -> bool:
+        """Use this token if the session can, and return whether it now does."""
+        is_refreshed = token is not self.token and token.account == self.token.account
+        if is_refreshed and self.is_open and self.session.transport.change_token(token.value):
             self.token = token
-        return token == self.token
+        return token is self.token or token == self.token
 
 
 class SessionPool:
@@ -80,8 +81,8 @@ class SessionPool:
                 raise NotSent(cause) from None
             raise
         if not pooled.session.transport.stateful and not self._find(_ALL_CALLERS, token):
-            self._set_owner(pooled, (token.account, _ALL_CALLERS))
-        pooled.takes(token.value)  # Another call may have changed it during the wait.
+            self._set_owner(pooled, (token.person, _ALL_CALLERS))
+        pooled.switch_to(token)  # Another call may have changed it during the wait.
         return pooled
 
     def release(self, pooled: PooledSession) -> None:
@@ -100,8 +101,8 @@ class SessionPool:
 
     def _find(self, caller: Hashable, token: AccountToken) -> PooledSession | None:
         for one in (_ALL_CALLERS, caller):
-            if pooled := self._sessions.get((token.account, one)):
-                if not pooled.is_dead and pooled.takes(token.value):
+            if pooled := self._sessions.get((token.person, one)):
+                if not pooled.is_dead and pooled.switch_to(token):
                     return pooled
                 self._retire(pooled)
         return None
@@ -115,8 +116,8 @@ class SessionPool:
             await self._freed.wait()
             if pooled := self._find(caller, token):
                 return pooled
-        owner, opening = (token.account, caller), asyncio.create_task(self._opener(token.value))
-        pooled = self._sessions[owner] = PooledSession(owner, opening, token.value)
+        owner, opening = (token.person, caller), asyncio.create_task(self._opener(token.value))
+        pooled = self._sessions[owner] = PooledSession(owner, opening, token)
         if self._sweeper is None:
             self._sweep()
         return pooled

@@ -43,7 +43,9 @@ async def execute(call: Invocation, guard: ConnectorGuard) -> Execution:
         return Execution(upstream_outcomes.not_set_up(tool.connector.setup_error))
     try:
         files = await files_for(call)
-        if tool.connector.account_auth and (no_token := await token_refresh.prepare(call)):
+        # The pipeline has just prepared a read's token. A write has waited for more since.
+        is_ready = not tool.connector.account_auth or (call.account and tool.effect == "read")
+        if not is_ready and (no_token := await token_refresh.prepare(call)):
             return Execution(no_token)
     except Refusal as refusal:
         return Execution(refusal.outcome)
@@ -70,7 +72,7 @@ async def execute(call: Invocation, guard: ConnectorGuard) -> Execution:
         is_personal = _concerns_one_person(tool, error)
         # A person's own rate limit is not waited out, since that would hold a permit.
         may_retry = not (had_effects or (is_personal and error.status == 429))
-        if may_refresh and error.status == 401:
+        if may_refresh and error.status == 401 and not isinstance(error, ToolFailed):
             may_refresh, error.transient = False, True
             if no_token := await token_refresh.replace_rejected(call, deadline - monotonic()):
                 may_have_applied = in_doubt and tool.effect != "read"

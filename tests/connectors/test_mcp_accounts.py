@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -84,9 +85,9 @@ def test_each_token_gets_a_process_of_its_own(world, people):
 
     kims, lees = process(kims_key), process(lees_key)
     assert process(kims_key) == kims != lees
-    connected_at = kim.connected_accounts.get().connected_at
-    give_account(world, kim, connected_at=connected_at)
+    give_account(world, kim)
     assert process(kims_key) not in (kims, lees)
+    eventually(lambda: not Path(f"/proc/{kims}").exists())
     assert process(lees_key) == lees
 
 
