@@ -71,8 +71,11 @@ def exchange_code(upstream: Upstream, client: UpstreamClient, code: str, verifie
         of_grant = isinstance(error, Refused) and error.of_grant
         if error.transient or of_grant or not (is_guess and upstream.auth.client_secret):
             raise
-    client.auth_method = POST
-    issued = _exchange_code(upstream, client, code, verifier)
+        client.auth_method = POST
+        try:
+            issued = _exchange_code(upstream, client, code, verifier)
+        except NotSent:
+            raise error from None  # The first attempt may have used up the code.
     client.save(update_fields=["auth_method"])
     return issued
 
