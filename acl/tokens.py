@@ -40,7 +40,7 @@ def issue(policy: Policy, holder: Caller, asked: TokenRestrictions, lifetime_s: 
     agent, now = holder.agent, int(time.time())
     token_id = secrets.token_hex(16)
     allowed = policy.rule_index.allowed_patterns(agent.roles_in(asked.session_id or ""))
-    scopes = allowed if asked.scopes is None else _scopes(asked.scopes, allowed)
+    scopes = allowed if asked.scopes is None else granted_scopes(asked.scopes, allowed)
     scopes = scopes if len(scopes) <= MAX_SCOPES else list(asked.scopes or ["*"])
     bound = {"user": asked.user, "tenant": asked.tenant, "session_id": asked.session_id}
     claims = {
@@ -61,7 +61,8 @@ def issue(policy: Policy, holder: Caller, asked: TokenRestrictions, lifetime_s: 
     return Token(text, token_id, scopes)
 
 
-def _scopes(asked: Sequence[str], allowed: Sequence[str]) -> list[str]:
+def granted_scopes(asked: Sequence[str], allowed: Sequence[str]) -> list[str]:
+    """What the asked patterns share with the allowed ones. Raises `Widens` if one shares none."""
     granted = set()
     for scope in asked:
         if not (shared := [pattern for pattern in allowed if names.overlap(scope, pattern)]):

@@ -3,7 +3,7 @@
 from django.urls import path
 
 from api.mcp.views import Mcp
-from api.oauth import metadata, token
+from api.oauth import metadata, views
 from api.rest import calls, files, health, instances, intents, tools
 
 urlpatterns = [
@@ -19,8 +19,10 @@ urlpatterns = [
     path("instances/<uuid:instance_id>/heartbeat", instances.Heartbeat.as_view()),
     path("files", files.Files.as_view()),
     path("results/<str:ref>", files.Results.as_view()),
-    path("oauth/authorize", token.Authorize.as_view()),
-    path("oauth/token", token.Token.as_view()),
+    # /oauth/authorize needs a login, so it is one of the console's pages.
+    path("oauth/token", views.Token.as_view()),
+    path("oauth/register", views.Register.as_view()),
+    path("oauth/revoke", views.Revoke.as_view()),
     path(".well-known/jwks.json", metadata.Keys.as_view()),
     path(".well-known/oauth-authorization-server", metadata.AuthorisationServer.as_view()),
     path(".well-known/oauth-protected-resource", metadata.ProtectedResource.as_view()),

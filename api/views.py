@@ -44,7 +44,9 @@ class AgentAPIView(APIView):
                 self.snapshot, self.caller = await authenticate(request)
             response: HttpResponse = await handler(request, **captured)
         except Refusal as refusal:
-            return self.refuse(request, refusal.outcome)
+            response = self.refuse(request, refusal.outcome)
+            if "WWW-Authenticate" in response and _has_bearer_credential(request):
+                response["WWW-Authenticate"] += ', error="invalid_token"'
         except BackendUnavailable as error:
             return reply(outcomes.unavailable(error))
         except ClientDisconnected:
@@ -64,6 +66,10 @@ class AgentAPIView(APIView):
         response = reply(outcome)
         response["Allow"] = allowed
         return response
+
+
+def _has_bearer_credential(request: HttpRequest) -> bool:
+    return str(request.META.get("HTTP_AUTHORIZATION", "")).lower().startswith("bearer ")
 
 
 def query(request: HttpRequest, shape: type[Query]) -> Query:

@@ -33,23 +33,40 @@ class EgressRefused(OSError):
     pass
 
 
-def check(host: str, dialled: str) -> None:
-    """Check the IP address just before connecting, so that no DNS answer can bypass the check."""
+def check(host: str, dialled: str, *, untrusted: bool = False) -> None:
+    """Check the IP address just before connecting, so that no DNS answer can bypass the check.
+
+    An `untrusted` host is one that a stranger chose. It must have a public address, unless
+    `REACH_EGRESS_ALLOW` names it.
+    """
     address = _unwrapped(ip_address(dialled))
     if _always_refused(dialled):
         raise EgressRefused("link-local and cloud metadata addresses are never called")
-    hosts, networks = _allowed(tuple(settings.REACH_EGRESS_ALLOW))
-    if (hosts or networks) and not (
-        any(fnmatchcase(host.lower().rstrip("."), pattern) for pattern in hosts)
-        or any(address in network for network in networks)
-    ):
+    entries = tuple(settings.REACH_EGRESS_ALLOW)
+    if entries and not _is_listed(host, address, entries):
         raise EgressRefused("its address is outside REACH_EGRESS_ALLOW")
+    if untrusted and not _is_public(address):
+        # An entry that allows every address does not name this one.
+        named = tuple(entry for entry in entries if entry != "*" and not entry.endswith("/0"))
+        if not _is_listed(host, address, named):
+            raise EgressRefused("its address is private, and REACH_EGRESS_ALLOW does not name it")
 
 
 def check_declared(host: str) -> None:
     """Reject a configured address that every call would be refused for."""
     if _always_refused(host):
         raise ValueError("Link-local and cloud metadata addresses are never called.")
+
+
+def _is_listed(host: str, address: Address, entries: tuple[str, ...]) -> bool:
+    hosts, networks = _allowed(entries)
+    name = host.lower().rstrip(".")
+    return any(fnmatchcase(name, one) for one in hosts) or any(address in one for one in networks)
+
+
+def _is_public(address: Address) -> bool:
+    site_local = isinstance(address, IPv6Address) and address.is_site_local
+    return address.is_global and not (address.is_multicast or address.is_reserved or site_local)
 
 
 def _always_refused(host: str) -> bool:

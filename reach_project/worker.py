@@ -12,6 +12,7 @@ import uvloop
 from celery import beat, signals
 from django.db import close_old_connections
 
+import acl.sign_in.jobs
 import approvals.notifications.jobs
 import audit.jobs
 import gateway.calls.jobs
@@ -35,6 +36,7 @@ CLEAN_UPS = (
     gateway.calls.jobs.delete_old_calls,
     storage.delete_expired,
     approvals.notifications.jobs.delete_old_notifications,
+    acl.sign_in.jobs.delete_unused,
     rotate_partitions,
 )
 

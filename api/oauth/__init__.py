@@ -1,1 +1,1 @@
-"""The OAuth endpoints: tokens for agents, and the metadata that describes them."""
+"""The OAuth server: tokens for agents and for people's clients, and the metadata about it."""

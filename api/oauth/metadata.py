@@ -1,4 +1,4 @@
-"""The documents by which an OAuth client finds the token endpoint, and verifies what is signed."""
+"""The documents by which an OAuth client finds the endpoints, and verifies what is signed."""
 
 from typing import Any
 
@@ -7,7 +7,9 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
 from api import openapi
-from api.views import AgentAPIView, json_response
+from api.oauth import clients
+from api.oauth.views import OAuthView
+from api.views import json_response
 from gateway import snapshot
 from gateway.outcomes import Outcome
 
@@ -17,17 +19,21 @@ class KeySet(msgspec.Struct):
 
 
 class ServerMetadata(msgspec.Struct):
+    # There is no `scopes_supported`: MCP clients would ask for all of those in place of their own.
     issuer: str
-    token_endpoint: str
-    jwks_uri: str
-    # No grant of ours uses it, but MCP clients reject a document that has none.
     authorization_endpoint: str
-    grant_types_supported: tuple[str, ...] = ("client_credentials",)
-    response_types_supported: tuple[str, ...] = ()
-    token_endpoint_auth_methods_supported: tuple[str, ...] = (
-        "client_secret_basic",
-        "client_secret_post",
-    )
+    token_endpoint: str
+    registration_endpoint: str
+    revocation_endpoint: str
+    jwks_uri: str
+    client_id_metadata_document_supported: bool
+    grant_types_supported: tuple[str, ...] = (*clients.GRANT_TYPES, "client_credentials")
+    response_types_supported: tuple[str, ...] = ("code",)
+    response_modes_supported: tuple[str, ...] = ("query",)
+    code_challenge_methods_supported: tuple[str, ...] = ("S256",)
+    token_endpoint_auth_methods_supported: tuple[str, ...] = clients.AUTH_METHODS
+    revocation_endpoint_auth_methods_supported: tuple[str, ...] = clients.AUTH_METHODS
+    authorization_response_iss_parameter_supported: bool = True
 
 
 class ResourceMetadata(msgspec.Struct):
@@ -37,7 +43,7 @@ class ResourceMetadata(msgspec.Struct):
     resource_name: str = "Agent-Reach"
 
 
-class Keys(AgentAPIView):
+class Keys(OAuthView):
     @openapi.operation(
         "jwks", "The keys that verify tokens", public=True, replies={200: KeySet, 503: Outcome}
     )
@@ -46,17 +52,23 @@ class Keys(AgentAPIView):
         return json_response(KeySet(signer.public_keys()))
 
 
-class AuthorisationServer(AgentAPIView):
+class AuthorisationServer(OAuthView):
     @openapi.operation("oauth_server", "RFC 8414", public=True, replies={200: ServerMetadata})
     async def get(self, request: HttpRequest) -> HttpResponse:
         url = settings.REACH_PUBLIC_URL
         metadata = ServerMetadata(
-            url, f"{url}/oauth/token", f"{url}/.well-known/jwks.json", f"{url}/oauth/authorize"
+            issuer=url,
+            authorization_endpoint=f"{url}/oauth/authorize",
+            token_endpoint=f"{url}/oauth/token",
+            registration_endpoint=f"{url}/oauth/register",
+            revocation_endpoint=f"{url}/oauth/revoke",
+            jwks_uri=f"{url}/.well-known/jwks.json",
+            client_id_metadata_document_supported=settings.REACH_CLIENT_DOCUMENTS,
         )
         return json_response(metadata)
 
 
-class ProtectedResource(AgentAPIView):
+class ProtectedResource(OAuthView):
     @openapi.operation(None, "RFC 9728", public=True, replies={200: ResourceMetadata})
     async def get(self, request: HttpRequest) -> HttpResponse:
         url = settings.REACH_PUBLIC_URL

@@ -21,9 +21,13 @@ MAX_REPLY_BYTES = 1024 * 1024
 
 
 class CheckedAdapter(BaseAdapter):
+    def __init__(self, *, untrusted: bool) -> None:
+        super().__init__()
+        self._untrusted = untrusted
+
     def send(self, request: requests.PreparedRequest, *_: Any, **__: Any) -> requests.Response:
         try:
-            return asyncio.run(_send(request))
+            return asyncio.run(_send(request, self._untrusted))
         except SendError as error:
             raise requests.ConnectionError(str(error)) from error
 
@@ -31,15 +35,19 @@ class CheckedAdapter(BaseAdapter):
         """Each request has its own connection, so there is nothing to close."""
 
 
-def checked(session: requests.Session) -> None:
-    """Make a session, such as Authlib's, send only through the egress check."""
+def checked(session: requests.Session, *, untrusted: bool = False) -> None:
+    """Make a session, such as Authlib's, send only through the egress check.
+
+    Every failure is a `requests.ConnectionError`, whose cause says how far the request got.
+    `untrusted` is for URLs that a stranger chose: see `egress.check`.
+    """
     session.trust_env = False
     session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
     for scheme in ("http://", "https://"):
-        session.mount(scheme, CheckedAdapter())
+        session.mount(scheme, CheckedAdapter(untrusted=untrusted))
 
 
-async def _send(request: requests.PreparedRequest) -> requests.Response:
+async def _send(request: requests.PreparedRequest, untrusted: bool) -> requests.Response:
     url, reply = URL(request.url or "", encoded=True), requests.Response()
     timeout = aiohttp.ClientTimeout(total=TIMEOUT_S, connect=client.CONNECT_TIMEOUT_S)
     options: dict[str, Any] = {
@@ -48,7 +56,7 @@ async def _send(request: requests.PreparedRequest) -> requests.Response:
         "timeout": timeout,
     }
     async with (
-        client.new_session(url.raw_host or "", for_writes=True) as pool,
+        client.new_session(url.raw_host or "", for_writes=True, untrusted=untrusted) as pool,
         client.request(request.method or "GET", url, pool=pool, **options) as response,
     ):
         body = await replies.read_up_to(response, MAX_REPLY_BYTES)

@@ -39,13 +39,13 @@ def session(host: str, *, for_writes: bool) -> aiohttp.ClientSession:
     return found
 
 
-def new_session(host: str, *, for_writes: bool) -> aiohttp.ClientSession:
+def new_session(host: str, *, for_writes: bool, untrusted: bool = False) -> aiohttp.ClientSession:
     """A pool of connections to one host, each of which has passed the egress check."""
     pool = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(
             limit=0,
             keepalive_timeout=_IDLE_S[for_writes],
-            socket_factory=partial(_checked_socket, host),
+            socket_factory=partial(_checked_socket, host, untrusted),
         ),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": "agent-reach"},
@@ -108,7 +108,7 @@ async def close() -> None:
         await _sessions.popitem()[1].close()
 
 
-def _checked_socket(host: str, address_info: AddrInfoType) -> socket.socket:
+def _checked_socket(host: str, untrusted: bool, address_info: AddrInfoType) -> socket.socket:
     family, kind, protocol, _, address = address_info
-    egress.check(host, str(address[0]))
+    egress.check(host, str(address[0]), untrusted=untrusted)
     return socket.socket(family, kind, protocol)

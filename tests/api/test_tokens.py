@@ -60,7 +60,7 @@ def test_a_token_carries_the_agents_rights_and_verifies_against_the_key_set(worl
         ({"grant_type": "password"}, "unsupported_grant_type"),
         ({"scope": "other.*"}, "invalid_scope"),
         ({"scope": "a,b"}, "invalid_scope"),
-        ({"scope": ""}, "invalid_request"),
+        ({"user": ""}, "invalid_request"),
         ({"scopes": "a"}, "invalid_request"),
         ({"capability_scopes": "a"}, "invalid_request"),
         ({"cost_budget": '{"per_day": null}'}, "invalid_request"),
@@ -202,3 +202,25 @@ def test_a_narrowing_in_the_url_is_refused_not_ignored(world):
     form, client = {"grant_type": "client_credentials"}, (world.name, world.key)
     response = world.gateway.http.post("/oauth/token?scope=nothing", data=form, auth=client)
     assert response.json()["error"] == "invalid_request"
+
+
+MISSPELT = """
+    scop socpe Scope usr user_id userId tennant tenat session sesion_id budget cost_bugdet max_cost
+    expires expiry ttl resources resource-hint hints role
+"""
+
+
+@pytest.mark.parametrize("name", MISSPELT.split())
+def test_a_misspelt_narrowing_is_refused_not_ignored(world, name):
+    assert world.ask_token(**{name: "1"}).json()["error"] == "invalid_request"
+
+
+def test_an_empty_scope_and_the_extras_of_stock_libraries_are_ignored(world):
+    extras = ["client_info", "x-client-SKU", "client-request-id", "claims", "state", "login_hint"]
+    form = {"grant_type": "client_credentials", "scope": "", "resource": ["https://a", "https://b"]}
+    reply = world.gateway.http.post(
+        "/oauth/token?client-request-id=1",
+        data=form | dict.fromkeys(extras, "1"),
+        auth=(world.name, world.key),
+    ).json()
+    assert (reply["scope"], "refresh_token" in reply) == (f"{world.name}.*", False)
