@@ -1,5 +1,6 @@
 """Driving one HTTP endpoint with wrk, and accounting for the CPU that its processes use."""
 
+import os
 import secrets
 import signal
 import subprocess
@@ -31,6 +32,8 @@ class Call:
     body: str | None
     expect: str
     status: int = 200
+    # A file with a bearer token on each line. A load uses them in turn.
+    tokens: Path | None = None
 
     def send(self) -> str:
         method = "GET" if self.body is None else "POST"
@@ -68,7 +71,8 @@ class Target:
         command += [str(seconds), str(call.status), call.expect, secrets.token_hex(6)]
         command += [] if call.body is None else [call.body]
         web_before, all_before = cpu_ms(self.web_pid), cpu_ms(*self.all_pids)
-        output = subprocess.check_output(command, text=True, timeout=limit + 30)
+        env = os.environ | {"TOKENS": str(call.tokens or "")}
+        output = subprocess.check_output(command, text=True, env=env, timeout=limit + 30)
         web, whole = cpu_ms(self.web_pid) - web_before, cpu_ms(*self.all_pids) - all_before
         *figures, wrong = output.splitlines()[-1].split("\t")
         sent, good, last, p50_us, p99_us = map(float, figures)

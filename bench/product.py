@@ -35,14 +35,18 @@ class Product:
     def apply(self, manifest: Mapping[str, object]) -> None:
         self.installation.reach("apply", "--yes", "-", input=json.dumps(manifest))
 
-    def declare(self, name: str, upstream: str, **keys: object) -> None:
+    def declare(
+        self, name: str, upstream: str, auth: Mapping[str, str] | None = None, **keys: object
+    ) -> None:
         """A validated, rate-limited capability on a connector of its own; by default, a read."""
         connector = name.replace(".", "_")
         capability = {"name": name, "connector": connector, "method": "GET", "endpoint": "/stock"}
         checks = {"input_schema": stock.SCHEMA, "rate_limit": UNREACHABLE_LIMIT}
         self.apply(
             {
-                "connectors": [{"name": connector, "base_url": upstream}],
+                "connectors": [
+                    {"name": connector, "base_url": upstream} | ({"auth": auth} if auth else {})
+                ],
                 "capabilities": [capability | checks | keys],
             }
         )
