@@ -1,11 +1,89 @@
 """`/me/`: what a person has connected, and the calls made through it."""
 
+from typing import Any, cast
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.models import User
+from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
+from accounts.connected.actions import disconnect
+from accounts.memberships import groups_of_blocking
+from acl.allowances import end_allowance
+from acl.callers import CLIENT_PREFIX, Caller, CompiledAgent, SignIn, TokenRestrictions
+from acl.sign_in.actions import end_connection
+from console.me import calls
 from console.me.base import person_page, render_page
+from console.pages.base import actor_of, current_config
+from console.pages.connections import is_usable, mcp_url
+from gateway.checks.visibility import visible_tools
+from gateway.snapshot import Snapshot
 
 
 @person_page
 def page(request: HttpRequest) -> HttpResponse:
-    return render_page(request, "home", _("Your connections"))
+    person = cast(User, request.user)
+    if request.method == "POST":
+        _end(request, person)
+        return redirect("me:home")
+    config, groups = current_config(), groups_of_blocking(person.username) or ()
+    agents = [agent for agent in config.policy.enabled_agents.values() if agent.admits(groups)]
+    clients = list(person.client_connections.select_related("agent"))
+    accounts = {
+        one: is_usable(one) for one in person.connected_accounts.select_related("connector")
+    }
+    connected = {account.connector.name for account, usable in accounts.items() if usable}
+    connectable = _personal_connectors(config, agents, person.username, groups)
+    return render_page(
+        request,
+        "home",
+        _("Your connections"),
+        url=mcp_url(),
+        agent_ids={agent.id for agent in agents},
+        clients=clients,
+        accounts=accounts.items(),
+        connectable=sorted(connectable - connected),
+        allowances=person.allowances.select_related("agent", "connector"),
+        **_calls(request, person, {CLIENT_PREFIX + one.id: one.client_name for one in clients}),
+    )
+
+
+def _end(request: HttpRequest, person: User) -> None:
+    """End the row that the button names. A second click finds none, and gets the same answer."""
+    kinds: dict[str, tuple[Any, Any, str]] = {
+        "client": (person.client_connections, end_connection, _("That client is disconnected.")),
+        "account": (person.connected_accounts, disconnect, _("That account is disconnected.")),
+        "allowance": (person.allowances, end_allowance, _("That allowance has ended.")),
+    }
+    for kind, (rows, end, message) in kinds.items():
+        if kind in request.POST:
+            for row in rows.all():
+                if str(row.pk) == request.POST[kind]:
+                    end(row, actor=actor_of(request))
+            messages.success(request, message)
+
+
+def _personal_connectors(
+    config: Snapshot, agents: list[CompiledAgent], username: str, groups: tuple[str, ...]
+) -> set[str]:
+    """The connectors that need the person's own account, among those that their agents reach."""
+    restrictions = TokenRestrictions(user=username, sign_in=SignIn("", groups))
+    callers = (Caller(agent, CLIENT_PREFIX, restrictions) for agent in agents)
+    reached = {tool.connector for caller in callers for tool in visible_tools(config, caller)}
+    return {one.name for one in reached if (auth := one.spec.account_auth()) and not auth.shared}
+
+
+def _calls(request: HttpRequest, person: User, client_names: dict[str, str]) -> dict[str, Any]:
+    try:
+        until = forms.DateTimeField(required=False).clean(request.GET.get("until"))
+    except forms.ValidationError:
+        raise BadRequest("'until' is not a time.") from None
+    records, older = calls.latest(person, until)
+    return {
+        "calls": [(record, client_names.get(record.key_id)) for record in records],
+        "older": older and older.isoformat(),
+        "until": until,
+    }

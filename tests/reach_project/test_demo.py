@@ -7,6 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.harness import Installation, eventually, free_port, manual
+from tests.harness.console import Visitor
+from tests.harness.mcp_endpoint import about, data
+from tests.harness.signed_in import python_client
+from tests.reach_project.test_upgrade import unpack_release
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +113,22 @@ def test_the_printed_password_opens_the_console(demo):
     assert can_log_in(demo)
 
 
+def test_a_client_connects_with_only_the_printed_url(demo):
+    password = printed(demo, r"Password: +(\S+)")
+    with python_client(printed(demo, r"claude mcp add .* (\S+)")) as client:
+        person = Visitor(demo)
+        login = person.get(client.next("open"))
+        form = {"username": printed(demo, r"Log in as '(\w+)'"), "password": password}
+        consent = person.submit(login.url, form)
+        person.submit(consent.url, {"decision": "allow"})
+        assert "warehouse__query_stock" in client.next("tools")
+        assert data(client.call("warehouse.query_stock", sku="SKU-10086"))["quantity"] == 42
+        refund = about(client.call("order.refund", order_id="ORD-1001", amount=1))
+        approve = "ticket", "approve", refund["metadata"]["call_id"], "--as", "admin"
+        demo.reach(*approve, env={"REACH_PASSWORD": password})
+    assert "order.refund" in person.get("../me/").text
+
+
 def test_a_second_start_keeps_keys_and_edits(demo):
     earlier = curl_for(demo, "warehouse.query_stock")
     rule = {"name": "no_mail", "role": ["ops_agent"], "deny": ["mail.*"]}
@@ -118,6 +138,19 @@ def test_a_second_start_keeps_keys_and_edits(demo):
     assert run(earlier)["code"] == run(curl_for(demo, "warehouse.query_stock"))["code"] == 0
     assert "mail" not in json.dumps([tool["name"] for tool in get(demo, "/tools")["tools"]])
     assert can_log_in(demo)
+
+
+def test_a_demo_folder_of_the_release_keeps_working_and_gains_sign_in(tmp_path):
+    with Installation({"REACH_SEARCH_MODEL": "none"}, command="demo") as old:
+        today, old.env, old.cwd = old.env, old.env | unpack_release(tmp_path), tmp_path
+        earlier = curl_for(old.start(), "warehouse.query_stock")
+        assert "mcp add" not in old.log()
+        old.stop()
+        old.env, old.cwd = today, None
+        old.start()
+        assert run(earlier)["code"] == 0
+        assert can_log_in(old)
+        assert f"reach {old.url}/mcp" in old.http.get("/me/").text
 
 
 def test_a_real_installation_gets_no_sample_data(gateway):

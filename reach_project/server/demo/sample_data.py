@@ -1,11 +1,12 @@
-"""The demo's catalogue, agent and console user. A later start keeps what was edited since."""
+"""The demo's catalogue, agents and people. A later start keeps what was edited since."""
 
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Group, User
 
+from accounts.groups import create_group
 from accounts.people import change_person, create_person
 from acl.actions import create_key
 from acl.models import Agent
@@ -18,6 +19,15 @@ from runtime.actors import SystemActor
 ACTOR = SystemActor("demo")
 USER = "admin"
 AGENT: dict[str, Any] = {"name": "ops_bot", "roles": ["ops_agent"]}
+# Nobody may approve their own call, so a second person connects the client.
+EMPLOYEE = "employee"
+GROUP = "staff"
+SIGN_IN_AGENT: dict[str, Any] = {
+    "name": "shop_assistant",
+    "description": "The shop's staff connect their own MCP clients as this agent.",
+    "roles": ["ops_agent"],
+    "sign_in": {"groups": [GROUP]},
+}
 
 
 def shop_port() -> int:
@@ -33,32 +43,44 @@ def load(port: int) -> None:
     save_entry(Connector, shop, actor=ACTOR, manifest="")
     if not Capability.objects.exists():
         apply_files([Path(__file__).with_name("catalogue.yaml")], actor=ACTOR)
+    if not Group.objects.filter(name=GROUP).exists():
+        create_group(GROUP, (), actor=ACTOR)
+    _agent(SIGN_IN_AGENT)
 
 
 def new_key() -> str:
-    agent = Agent.objects.filter(name=AGENT["name"]).first()
-    agent = agent or save_entry(Agent, AGENT, actor=ACTOR, manifest="").target
-    return create_key(agent, actor=ACTOR)[1]
+    return create_key(_agent(AGENT), actor=ACTOR)[1]
 
 
 def password() -> str:
-    """The console user's password. It is derived from a key, so it need not be stored."""
+    """The password of both people. It is derived from a key, so it need not be stored."""
     derived = keyring.current().digest(b"demo password", b"").hex()[:20]
-    user = User.objects.filter(username=USER).first()
+    _ensure_person(USER, derived, superuser=True)
+    _ensure_person(EMPLOYEE, derived, superuser=False)
+    return derived
+
+
+def _ensure_person(name: str, password: str, *, superuser: bool) -> None:
+    user = User.objects.filter(username=name).first()
     if user is None:
-        create_person(USER, derived, superuser=True, actor=ACTOR)
-    elif not (user.is_active and user.check_password(derived)):
-        groups = [group.name for group in user.groups.all()]
+        create_person(name, password, [GROUP], superuser=superuser, actor=ACTOR)
+        return
+    groups, is_known = {group.name for group in user.groups.all()}, user.check_password(password)
+    if not (user.is_active and is_known and GROUP in groups):
         change_person(
-            USER,
+            name,
             email=user.email,
-            groups=groups,
-            superuser=True,
+            groups=groups | {GROUP},
+            superuser=superuser or user.is_superuser,
             active=True,
-            password=derived,
+            password="" if is_known else password,
             actor=ACTOR,
         )
-    return derived
+
+
+def _agent(entry: dict[str, Any]) -> Agent:
+    agent = Agent.objects.filter(name=entry["name"]).first()
+    return agent or save_entry(Agent, entry, actor=ACTOR, manifest="").target
 
 
 def _shop() -> dict[str, Any]:

@@ -44,6 +44,7 @@ def run(host: str, port: int) -> NoReturn:
         start_shop(listener, token)
         sample_data.load(listener.getsockname()[1])
         lines = _welcome(sample_data.USER, sample_data.password(), sample_data.new_key())
+        lines += _connecting(sample_data.EMPLOYEE)
         lines += ["", "To use other `reach` commands on this demo:"]
         lines += [f"  export REACH_HOME={shlex.quote(str(folder))}"]
         lines += [f"  unset {name}" for name in ignored]
@@ -78,3 +79,14 @@ def _welcome(user: str, password: str, key: str) -> list[str]:
         curl = shlex.join(["curl", "-sS", f"{supervisor.public_url()}/reach", *headers, "-d", body])
         lines += ["", f"{title}:", f"  {curl}"]
     return lines
+
+
+def _connecting(user: str) -> list[str]:
+    url = supervisor.public_url()
+    return [
+        "",
+        f"To connect an MCP client, give it {url}/mcp and nothing else. For example:",
+        f"  claude mcp add --transport http reach {url}/mcp",
+        f"It opens your browser. Log in as '{user}' with the password above, and press Allow.",
+        f"{url}/me/ has the lines for other clients, and shows what you have connected.",
+    ]
