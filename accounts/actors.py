@@ -7,6 +7,7 @@ from django.contrib.auth.models import Group, User
 from django.db.models import Model, Q, QuerySet
 
 from accounts import team_limits, team_rights
+from accounts.providers.models import IdentityProvider
 from audit.models import CallRecord, Rollup
 from runtime.actors import Actor, Row
 
@@ -18,8 +19,8 @@ class PersonActor(Actor):
         self.user, self.name = user, user.get_username()
 
     def may(self, verb: str, model: type[Model]) -> bool:
-        # No permission covers people and groups, or the tickets that name a group.
-        if model in (User, Group) or verb == "decide":
+        # No permission covers people, groups and providers, or the tickets that name a group.
+        if model in (User, Group, IdentityProvider) or verb == "decide":
             return self.user.is_active and self.user.is_superuser
         meta = (CallRecord if model is Rollup else model)._meta
         verbs = ("view", "change") if verb == "view" else (verb,)

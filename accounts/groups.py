@@ -9,6 +9,8 @@ from django.utils.translation import gettext as _
 from guardian.shortcuts import assign_perm
 
 from accounts.group_references import all_references
+from accounts.models import SecondFactorRequirement
+from accounts.providers.specs import MAX_GROUP_NAME
 from accounts.team_rights import Right
 from audit.writer import record_event
 from registry.actions import VersionConflict, config_transaction
@@ -17,7 +19,6 @@ from registry.specs import Entry
 from runtime.actors import Actor, Forbidden
 from runtime.errors import ConfigError, did_you_mean
 
-MAX_GROUP_NAME = 150
 _MANAGED = (
     "connector",
     "capability",
@@ -103,6 +104,22 @@ def set_permissions(group: Group, permissions: Iterable[Permission], *, actor: A
             record_event(actor, "group.update", group.name, before=before, after=after)
 
 
+def requires_second_factor(group: Group) -> bool:
+    return SecondFactorRequirement.objects.filter(group=group).exists()
+
+
+def set_second_factor(group: Group, *, required: bool, actor: Actor) -> None:
+    actor.require("change", Group)
+    with config_transaction():
+        before = _describe(group)
+        if required:
+            SecondFactorRequirement.objects.get_or_create(group=group)
+        else:
+            SecondFactorRequirement.objects.filter(group=group).delete()
+        if (after := _describe(group)) != before:
+            record_event(actor, "group.update", group.name, before=before, after=after)
+
+
 def rights_of(group: Group) -> dict[Right, list[str]]:
     """For each right, the names of the connectors on which the group holds it."""
     held = set(group.groupobjectpermission_set.values_list("permission__codename", "object_pk"))
@@ -148,5 +165,6 @@ def _describe(group: Group) -> dict[str, Any]:
         "name": group.name,
         "permissions": sorted(group.permissions.values_list("codename", flat=True)),
         "connectors": {right.name.lower(): names for right, names in rights_of(group).items()},
+        "second_factor": requires_second_factor(group),
         "members": sorted(group.user_set.values_list("username", flat=True)),
     }

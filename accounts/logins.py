@@ -1,19 +1,42 @@
 """Logins: auditing them, throttling them with django-axes, and ending revoked sessions."""
 
+import time
+from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
+from axes.handlers.proxy import AxesProxyHandler
 from django.conf import settings
 from django.contrib.auth import logout
 from django.contrib.auth.models import User
+from django.contrib.auth.signals import user_login_failed
+from django.db import transaction
 from django.http import HttpRequest
+from django.utils import timezone
 from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 
+from accounts import second_factors
 from accounts.models import Deactivation
+from accounts.providers.models import identity_of, valid_until
+from audit.models import Event
 from audit.writer import record_event
+from runtime.errors import ConfigError
+
+# The limit for one person from all addresses, in each cool-off period. It takes the password to
+# get as far as a second factor, so a stranger cannot use this to lock someone out.
+MAX_SECOND_FACTOR_FAILURES = 20
+SECOND_FACTOR = "second factor"
 
 # Under this key, a session holds how often its person had been deactivated when they logged in.
 _SESSION_KEY = "deactivations"
+_STARTED_AT = "logged_in_at"
+_HAS_SECOND_FACTOR = "has_second_factor"
+
+
+class LockedOut(ConfigError):
+    def __init__(self) -> None:
+        super().__init__(lockout_message())
 
 
 def attempted_name(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
@@ -30,31 +53,92 @@ def lockout_message() -> str:
     return _("Too many failed logins. Try again in %d minutes.") % minutes
 
 
+def is_locked_out(request: HttpRequest, name: str) -> bool:
+    return not AxesProxyHandler.is_allowed(request, {"username": name})
+
+
+def fail(request: HttpRequest, name: str, method: str) -> None:
+    """Audit and count a failure that Django's check of passwords does not see."""
+    if not is_locked_out(request, name):
+        credentials = {"username": name, "method": method}
+        user_login_failed.send(__name__, credentials=credentials, request=request)
+
+
+def check_second_factor(request: HttpRequest, person: User, is_right: Callable[[], bool]) -> bool:
+    """Raises `LockedOut`. A person's attempts run in turn, so none escapes the count."""
+    with transaction.atomic():
+        second_factors.lock(person)
+        if is_locked_out(request, person.username) or _has_guessed_too_often(person):
+            raise LockedOut
+        if not (passed := is_right()):
+            fail(request, person.username, SECOND_FACTOR)
+    return passed
+
+
+def _has_guessed_too_often(person: User) -> bool:
+    # Removing a person's factors lifts this limit, since earlier failures then do not count.
+    created = second_factors.factors_of(person).values_list("created_at", flat=True)[:1]
+    since = max([timezone.now() - settings.AXES_COOLOFF_TIME, *created])
+    failures = Event.objects.filter(
+        action="login.fail",
+        subject=person.username,
+        timestamp__gt=since,
+        details__method=SECOND_FACTOR,
+    )
+    return failures.count() >= MAX_SECOND_FACTOR_FAILURES
+
+
 def record_failure(request: HttpRequest, credentials: dict[str, Any], **_signal: Any) -> None:
     # Attempts during a lockout check no password, and would let anyone fill the log at no cost.
     if not getattr(request, "axes_locked_out", False):
-        name = attempted_name(request, credentials)
-        record_event(name, "login.fail", name, address=request.META.get("REMOTE_ADDR"))
+        name, method = attempted_name(request, credentials), credentials.get("method", "password")
+        address = request.META.get("REMOTE_ADDR")
+        record_event(name, "login.fail", name, address=address, method=method)
 
 
 def record_success(request: HttpRequest, user: User, **_signal: Any) -> None:
-    address = request.META.get("REMOTE_ADDR")
-    record_event(user.username, "login.succeed", user.username, address=address)
+    """The code that completes a login says how it was made, in `request.login_method`."""
+    address, method = request.META.get("REMOTE_ADDR"), getattr(request, "login_method", "password")
+    record_event(user.username, "login.succeed", user.username, address=address, method=method)
 
 
 def mark_session(request: HttpRequest, user: User, **_signal: Any) -> None:
-    count = _count_deactivations(user.pk)
-    if request.session.get(_SESSION_KEY, 0) != count:
-        # Django keeps the session's id when the same person logs in again.
-        request.session.cycle_key()
-        request.session[_SESSION_KEY] = count
+    # Django keeps the session's id when the same person logs in again.
+    request.session.cycle_key()
+    request.session[_SESSION_KEY] = count_deactivations(user)
+    request.session[_STARTED_AT] = time.time()
+    request.session[_HAS_SECOND_FACTOR] = False
+
+
+def mark_second_factor(request: HttpRequest) -> None:
+    request.session.cycle_key()
+    request.session[_HAS_SECOND_FACTOR] = True
+
+
+def session_age(request: HttpRequest) -> float:
+    """The seconds since the person logged in."""
+    return time.time() - float(request.session.get(_STARTED_AT, 0))
 
 
 def end_session_if_revoked(request: HttpRequest) -> None:
-    person, count_at_login = request.user, request.session.get(_SESSION_KEY, 0)
-    if person.is_authenticated and count_at_login != _count_deactivations(person.pk):
+    if isinstance(person := request.user, User) and not _session_holds(request, person):
         logout(request)
 
 
-def _count_deactivations(person_id: int) -> int:
-    return Deactivation.objects.filter(person=person_id).count()
+def _session_holds(request: HttpRequest, person: User) -> bool:
+    return (
+        request.session.get(_SESSION_KEY, 0) == count_deactivations(person)
+        and valid_until(person) > time.time()
+        # Django extends a session that changes, but the provider is asked only for this long.
+        and not (identity_of(person) and session_age(request) > settings.SESSION_COOKIE_AGE)
+        and (request.session.get(_HAS_SECOND_FACTOR) or not second_factors.is_needed(person))
+    )
+
+
+def count_deactivations(person: User) -> int:
+    return Deactivation.objects.filter(person=person).count()
+
+
+def delete_expired_sessions() -> None:
+    """A login that is started and never finished leaves a session too."""
+    import_module(settings.SESSION_ENGINE).SessionStore.clear_expired()

@@ -1,27 +1,29 @@
 """Which people are active, and their groups, as the path of a call needs them."""
 
-import math
 import time
 from dataclasses import dataclass
 
 from django.contrib.auth.models import User
 
 from accounts.person_cache import cached_by_person
+from accounts.providers.models import valid_until
 
 
 @dataclass(frozen=True, slots=True)
 class Membership:
     groups: tuple[str, ...]
     # The Unix time from which the person is paused, because their provider has not confirmed them.
-    valid_until: float = math.inf
+    valid_until: float
 
 
 def _load(usernames: list[str]) -> dict[str, Membership]:
     """Deactivated people are left out."""
     active = User.objects.filter(username__in=usernames, is_active=True, is_staff=True)
     return {
-        person.username: Membership(tuple(sorted(group.name for group in person.groups.all())))
-        for person in active.prefetch_related("groups")
+        person.username: Membership(
+            tuple(sorted(group.name for group in person.groups.all())), valid_until(person)
+        )
+        for person in active.select_related("identity").prefetch_related("groups")
     }
 
 

@@ -1,6 +1,7 @@
-"""The records of deactivations and of other changes to a person, which triggers write."""
+"""The records of deactivations and other changes to a person, and who needs a second factor."""
 
 from django.conf import settings
+from django.contrib.auth.models import Group
 from django.db import models
 
 from runtime.models import InternalModel
@@ -28,3 +29,14 @@ class PersonChange(InternalModel):
     username = models.TextField(primary_key=True)
     # It rises in the order of the commits.
     number = models.BigIntegerField(db_index=True)
+
+
+class SecondFactorRequirement(InternalModel):
+    """The group's members need a second factor, if they have a password."""
+
+    group = models.OneToOneField(
+        Group, models.CASCADE, primary_key=True, related_name="second_factor_requirement"
+    )
+
+    def __str__(self) -> str:
+        return str(self.group)

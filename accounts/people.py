@@ -1,25 +1,34 @@
-"""Actions on people: creating and changing them, and checking a password."""
+"""Actions on people: creating, changing and recovering their accounts."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from axes.handlers.proxy import AxesProxyHandler
-from django.contrib.auth import authenticate
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
-from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
-from accounts.actors import PersonActor
+from accounts import second_factors
 from accounts.groups import get_or_create_group
-from accounts.logins import lockout_message, record_success
+from accounts.models import PersonChange
 from audit.writer import record_event
 from registry.actions import VersionConflict, config_transaction
 from runtime.actors import Actor
-from runtime.errors import ConfigError
+from runtime.errors import ConfigError, did_you_mean
 
-LOCAL_ADDRESS = "127.0.0.1"
+
+def find_person(name: str) -> User:
+    if name.isprintable() and (person := User.objects.filter(username=name).first()):
+        return person
+    fix = did_you_mean(name, User.objects.values_list("username", flat=True))
+    raise ConfigError(_("There is no person named '%s'.") % name + fix)
+
+
+def is_name_taken(name: str) -> bool:
+    """A name stays taken even if its account is renamed or deleted with SQL."""
+    tables = (User.objects, PersonChange.objects)
+    return any(table.filter(username__iexact=name).exists() for table in tables)
 
 
 def create_person(
@@ -36,7 +45,7 @@ def create_person(
     _validate(person)
     _set_password(person, password)
     with config_transaction():
-        if User.objects.filter(username__iexact=person.username).exists():
+        if is_name_taken(person.username):
             raise VersionConflict(_("There is already a person named '%s'.") % name, ("name",))
         memberships = [get_or_create_group(group, actor=actor) for group in groups]
         person.save()
@@ -74,18 +83,18 @@ def change_person(
     return person
 
 
-def sign_in(username: str, password: str) -> PersonActor:
-    """Check a password given on the command line, as the login page would."""
-    request = HttpRequest()
-    request.META["REMOTE_ADDR"] = LOCAL_ADDRESS
-    person = authenticate(request, username=username, password=password)
-    if getattr(request, "axes_locked_out", False):
-        raise ConfigError(lockout_message())
-    if not isinstance(person, User) or not person.is_staff:
-        raise ConfigError(_("Wrong user name or password."))
-    AxesProxyHandler.reset_attempts(username=person.username, ip_address=LOCAL_ADDRESS)
-    record_success(request, person)
-    return PersonActor(person)
+def recover(person: User, password: str, *, actor: Actor) -> None:
+    """Let a person in again: reactivate them with a new password, no second factor, no lockout."""
+    actor.require("change", User)
+    _set_password(person, password)
+    with config_transaction():
+        before = describe(person)
+        person.is_active = person.is_staff = True
+        person.save(update_fields=["password", "is_active", "is_staff"])
+        second_factors.remove_all(person, actor=actor)
+        AxesProxyHandler.reset_attempts(username=person.username)
+        name = person.username
+        record_event(actor, "person.recover", name, before=before, after=describe(person))
 
 
 def describe(person: User) -> dict[str, Any]:

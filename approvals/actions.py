@@ -4,6 +4,7 @@ from uuid import UUID
 
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 from django.dispatch import Signal
 from django.utils import timezone
@@ -59,7 +60,7 @@ def decision_error(ticket: Ticket, actor: PersonActor) -> ConfigError | None:
         return ConfigError(_("This ticket has expired."))
     if is_on_behalf_of(ticket, actor.user):
         return Forbidden(_("This call was made on your behalf, so someone else must decide it."))
-    if ticket.votes.filter(person=actor.user).exists():
+    if ticket.votes.filter(person__in=accounts_of(actor.user)).exists():
         return ConfigError(_("You have already approved this ticket; it needs someone else too."))
     return None
 
@@ -70,8 +71,15 @@ def may_see_unmasked(ticket: Ticket, actor: PersonActor) -> bool:
 
 
 def is_on_behalf_of(ticket: Ticket, person: User) -> bool:
-    own_names = {name.casefold() for name in (person.get_username(), person.email) if name}
+    usernames = accounts_of(person).values_list("username", flat=True)
+    own_names = {name.casefold() for name in (*usernames, person.email) if name}
     return bool(own_names & {ticket.user.strip().casefold(), ticket.user_hint.strip().casefold()})
+
+
+def accounts_of(person: User) -> QuerySet[User]:
+    """Accounts that share a mail address count as one person."""
+    same_address = Q(email__iexact=person.email) if person.email else Q()
+    return User.objects.filter(Q(pk=person.pk) | same_address)
 
 
 def cancel(ticket_id: UUID | str, *, actor: Actor) -> None:

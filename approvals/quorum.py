@@ -1,6 +1,7 @@
 """Whether there are enough people to approve a call."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
@@ -35,14 +36,23 @@ def _approvers(groups: list[str], connector: str) -> QuerySet[User]:
 
 
 def policy_shortfall(groups: list[str], quorum: int, connector: str) -> Shortfall | None:
-    return _shortfall(_approvers(groups, connector).count(), quorum, groups)
+    return _shortfall(len(set(map(_person, _approvers(groups, connector)))), quorum, groups)
 
 
 def ticket_shortfall(ticket: Ticket) -> Shortfall | None:
     """Those who have already approved are counted, and the person whom the call is for is not."""
-    undecided = _approvers(ticket.groups, ticket.connector).exclude(vote__ticket=ticket)
-    people = ticket.votes.count() + sum(not is_on_behalf_of(ticket, one) for one in undecided)
+    undecided = {_person(one): one for one in _approvers(ticket.groups, ticket.connector)}
+    for voter in User.objects.filter(vote__ticket=ticket):
+        undecided.pop(_person(voter), None)
+    # Each of these takes a query, so no more are counted than the quorum needs.
+    eligible = (one for one in undecided.values() if not is_on_behalf_of(ticket, one))
+    people = ticket.votes.count() + len(list(islice(eligible, ticket.quorum)))
     return _shortfall(people, ticket.quorum, ticket.groups)
+
+
+def _person(account: User) -> str | int:
+    """The same value for accounts that share a mail address."""
+    return account.email.lower() or account.pk
 
 
 def _shortfall(people: int, quorum: int, groups: list[str]) -> Shortfall | None:

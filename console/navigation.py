@@ -9,6 +9,7 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from accounts.connected.models import ConnectedAccount
+from accounts.providers.models import IdentityProvider
 from acl.models import Agent, Allowance, Grant, Key, Rule
 from acl.sign_in.models import ClientConnection
 from approvals.models import Ticket
@@ -56,6 +57,7 @@ SIDEBAR = {
         Page(Channel, _("Channels"), "notifications"),
         Page(User, _("People"), "person"),
         Page(Group, _("Groups"), "group"),
+        Page(IdentityProvider, _("Identity providers"), "badge"),
     ],
 }
 

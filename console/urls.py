@@ -5,6 +5,7 @@ from django.urls import path
 from django.views.i18n import set_language
 
 from accounts.connected.models import ConnectedAccount
+from accounts.providers.models import IdentityProvider
 from acl.models import Agent, Allowance, Grant, Key, Rule
 from acl.sign_in.models import ClientConnection
 from approvals.models import Ticket
@@ -24,6 +25,7 @@ from console.pages import (
     unknown_outcomes,
 )
 from console.pages.channels import ChannelAdmin
+from console.pages.providers import ProviderAdmin
 from console.pages.routes import RouteAdmin
 from console.site import site
 from gateway.models import Call
@@ -48,5 +50,6 @@ site.register(Event, logs.EventLogAdmin)
 site.register(Channel, ChannelAdmin)
 site.register(User, people.PersonAdmin)
 site.register(Group, people.GroupAdmin)
+site.register(IdentityProvider, ProviderAdmin)
 
 urlpatterns = [path("language/", set_language, name="set_language"), path("", site.urls)]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from accounts.providers.models import IdentityProvider
 from acl.models import Agent, Rule
 from approvals.notifications.models import Channel
 from gateway.remote_agents.models import Route
@@ -16,7 +17,15 @@ from runtime.errors import ConfigError, did_you_mean
 from runtime.specs import unknown_key
 
 # An entry may refer to the kinds that come before its own.
-KINDS: tuple[type[ConfigObject], ...] = (Connector, Capability, Agent, Rule, Route, Channel)
+KINDS: tuple[type[ConfigObject], ...] = (
+    Connector,
+    Capability,
+    Agent,
+    Rule,
+    Route,
+    Channel,
+    IdentityProvider,
+)
 LISTS: dict[str, type[ConfigObject]] = {
     "connectors": Connector,
     "capabilities": Capability,
@@ -24,6 +33,7 @@ LISTS: dict[str, type[ConfigObject]] = {
     "agents": Agent,
     "channels": Channel,
     "routes": Route,
+    "identity_providers": IdentityProvider,
 }
 POLICIES = ("allow", "deny")
 ALLOW_ALL = {
@@ -124,6 +134,8 @@ def export() -> bytes:
             **({"channels": channels} if (channels := _entries(Channel)) else {}),
             "routes": _entries(Route),
         }
+        if providers := _entries(IdentityProvider):
+            manifest["identity_providers"] = providers
     return yamltext.dumps(manifest)
 
 

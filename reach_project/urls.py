@@ -8,6 +8,8 @@ urlpatterns = [
     path("", include("api.urls")),
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("", include("console.me.urls")),
+    # These come first, so that they replace the admin site's own login page.
+    path("", include("console.login.urls")),
     path("admin/", include("console.urls")),
     path("openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
     path("docs", SpectacularSwaggerSplitView.as_view(url_name="schema")),

@@ -13,11 +13,13 @@ from celery import beat, signals
 from django.db import close_old_connections
 
 import acl.sign_in.jobs
+import accounts.providers.jobs
 import approvals.notifications.jobs
 import audit.jobs
 import gateway.calls.jobs
 import gateway.monitoring.jobs
 import search.jobs
+from accounts.logins import delete_expired_sessions
 from audit.retention import rotate_partitions
 from gateway import process
 from gateway.results import storage
@@ -37,6 +39,7 @@ CLEAN_UPS = (
     storage.delete_expired,
     approvals.notifications.jobs.delete_old_notifications,
     acl.sign_in.jobs.delete_unused,
+    delete_expired_sessions,
     rotate_partitions,
 )
 
@@ -48,6 +51,7 @@ async def _run_jobs() -> None:
         *gateway.calls.jobs.jobs(_call_queued),
         *gateway.monitoring.jobs.jobs(),
         *approvals.notifications.jobs.jobs(),
+        *accounts.providers.jobs.jobs(),
         *audit.jobs.jobs(),
         *search.jobs.jobs(),
         Job(Watcher().reconcile),

@@ -48,14 +48,14 @@ def _check_capability(stored: ConfigObject | None, spec: Any) -> None:
 
 
 def _check_variables(stored: Any, spec: Any, variables: dict[str, Any]) -> None:
-    """A channel sends the values of its environment variables to its origin."""
+    """A channel or an identity provider sends the values of its variables to its origin."""
     if not (
         stored
         and _variables(stored.settings) == variables
         and stored.spec().origin() == spec.origin()
     ):
         message = _("Its secrets come from the environment, so only a manifest can aim it.")
-        raise Forbidden(message, ("server",))
+        raise Forbidden(message, ("issuer" if hasattr(spec, "issuer") else "server",))
 
 
 def _variables(entry: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A channel's URL and secret: validating them, and loading them to send a notification."""
 
-import os
 import re
 from dataclasses import dataclass, field
 
@@ -11,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from approvals.notifications.models import Channel, ChannelSecret
 from approvals.notifications.specs import ChannelSpec, MailSpec
 from connectors.egress import WebUrl
-from runtime import keyring
+from registry import entry_secrets
 from runtime.errors import ConfigError
 
 # At least the 24 bytes that Standard Webhooks asks for.
@@ -50,22 +49,15 @@ def load_credentials(channel: Channel) -> Credentials:
     """Raises `ConfigError` if the channel has no usable credentials."""
     spec = channel.spec()
     if variables := spec.variables():
-        credentials = Credentials(**{key: _variable(name) for key, name in variables.items()})
+        values = {key: entry_secrets.from_environment(name) for key, name in variables.items()}
+        credentials = Credentials(**values)
     elif isinstance(spec, MailSpec) and not spec.smtp().user:
         credentials = Credentials()
-    elif stored := ChannelSecret.objects.filter(channel=channel, origin=spec.origin()).first():
-        credentials = msgspec.json.decode(
-            keyring.current().decrypt(stored.encrypted_value), type=Credentials
-        )
+    elif stored := entry_secrets.load(ChannelSecret, channel):
+        credentials = msgspec.json.decode(stored, type=Credentials)
     elif isinstance(spec, MailSpec):
         raise ConfigError(_("No password has been entered for this server."))
     else:
         raise ConfigError(_("Its URL has not been entered."))
     check(spec, credentials)
     return credentials
-
-
-def _variable(name: str) -> str:
-    if value := os.environ.get(name, "").strip():
-        return value
-    raise ConfigError(f"The environment variable {name} is not set.")

@@ -2,11 +2,7 @@
 
 from django.urls import path
 
-<<<<<<< HEAD
-from console.me import connect, home
-=======
-from console.me import consent, home
->>>>>>> 0d5ec17 (Let people connect an MCP client by OAuth)
+from console.me import connect, consent, home, security
 
 app_name = "me"
 urlpatterns = [
@@ -15,4 +11,5 @@ urlpatterns = [
     path("me/connect/<name>/", connect.page, name="connect"),
     path("me/connect/<name>/callback/", connect.callback),
     path("me/connect/<name>/client.json", connect.client_metadata),
+    path("me/security/", security.page, name="security"),
 ]

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from django import forms
 from django.contrib import admin
 from django.db.models import Q
 from django.db.models.functions import Now
 from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from approvals.notifications.actions import send_test, set_credentials
@@ -14,45 +14,35 @@ from approvals.notifications.credentials import Credentials, check, load_credent
 from approvals.notifications.models import TEST, Channel, Notification
 from approvals.notifications.specs import TYPES
 from console.display import badge
-from console.forms.base import Section, password_field
-from console.forms.specs import Layout, SpecForm
+from console.forms.specs import Layout
 from console.pages.base import actor_of
-from console.pages.config_objects import ConfigObjectAdmin
-from registry.actions import config_transaction, find
+from console.pages.entry_secrets import EntryWithSecretsAdmin, SecretsForm
+from runtime.actors import Actor
 from runtime.errors import ConfigError
 from runtime.specs import Spec
 
 NOTIFICATIONS_SHOWN = 20
-_HELP = {
-    "url": _("Stored encrypted, and never shown again. Leave it blank to keep what is stored."),
-    "secret": _("Stored encrypted. Enter it again whenever the URL or the server changes."),
-}
 
 
-class ChannelForm(SpecForm):
-    """Adds write-only fields for the URL and the secret, which are not part of the entry."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        keys = self.spec.model_fields
-        self.secret_fields: dict[str, forms.Field] = {}
-        if not any(key.endswith("_env") for key in self.stored):
-            secret = _("Signing secret") if "url_env" in keys else _("Password")
-            for key, label in (("url", _("Webhook URL")), ("secret", secret)):
-                if f"{key}_env" in keys:
-                    field = password_field(label=label, help_text=_HELP[key], required=False)
-                    self.fields[key] = self.secret_fields[key] = field
-
-    def sections(self) -> list[Section]:
-        first, *others = super().sections()
-        first.blocks.append(("", [self[key] for key in self.secret_fields]))
-        return [first, *others]
-
-    def keys(self) -> Credentials:
-        return Credentials(**{key: self.cleaned_data[key].strip() for key in self.secret_fields})
+class ChannelForm(SecretsForm):
+    def secret_labels(self) -> dict[str, tuple[str, str]]:
+        is_hook = "url_env" in self.spec.model_fields
+        return {
+            "url": (
+                gettext("Webhook URL"),
+                gettext(
+                    "Stored encrypted, and never shown again. "
+                    "Leave it blank to keep what is stored."
+                ),
+            ),
+            "secret": (
+                gettext("Signing secret") if is_hook else gettext("Password"),
+                gettext("Stored encrypted. Enter it again whenever the URL or the server changes."),
+            ),
+        }
 
 
-class ChannelAdmin(ConfigObjectAdmin):
+class ChannelAdmin(EntryWithSecretsAdmin):
     list_display = ["name", "kind", "events", "groups", "state", "last_notification", "manifest"]
     list_filter = []
     template = "channel"
@@ -78,18 +68,11 @@ class ChannelAdmin(ConfigObjectAdmin):
             return self.done(request, str(_("A test is on its way.")), obj)
         return super().object_page(request, obj)
 
-    def save(self, request: HttpRequest, form: Any, obj: Any) -> HttpResponse:
-        if (keys := form.keys()) == Credentials():
-            return super().save(request, form, obj)
-        spec = Channel.parse(form.entry())
-        check(spec, keys)
-        with config_transaction():
-            if obj and set(form.changed_data) <= form.secret_fields.keys():
-                response = self.done(request, _("Saved %s.") % obj.name, obj)
-            else:
-                response = super().save(request, form, obj)
-            set_credentials(find(Channel, spec.name), keys, actor=actor_of(request))
-        return response
+    def check_secrets(self, spec: Any, secrets: dict[str, str]) -> None:
+        check(spec, Credentials(**secrets))
+
+    def store_secrets(self, obj: Channel, secrets: dict[str, str], actor: Actor) -> None:
+        set_credentials(obj, Credentials(**secrets), actor=actor)
 
     @admin.display(description=_("Events"))
     def events(self, channel: Channel) -> str:

@@ -1,5 +1,6 @@
 """People and groups, which only superusers manage."""
 
+import time
 from typing import Any
 
 from django import forms
@@ -8,10 +9,13 @@ from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.models import Group, Permission, User
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
 from django.utils.translation import gettext_lazy as _
 
-from accounts import groups
+from accounts import groups, second_factors
 from accounts.people import change_person, create_person, describe
+from accounts.providers.actions import link, unlink
+from accounts.providers.models import IdentityProvider, identity_of, valid_until
 from accounts.team_rights import Right
 from console.display import badge
 from console.forms.base import ConsoleForm, Section, password_field
@@ -68,6 +72,19 @@ class ExistingPersonForm(PersonForm):
     )
 
 
+class LinkForm(ConsoleForm):
+    provider = forms.ModelChoiceField(
+        IdentityProvider.objects.all(), label=_("Identity provider"), empty_label=None
+    )
+    subject = forms.CharField(
+        label=_("Subject"),
+        help_text=_(
+            "The provider's id for the person. If they have already logged in, it is on the page "
+            "of the account that they got, which will be deactivated."
+        ),
+    )
+
+
 def _page_title(permission: Permission) -> str:
     model: Any = permission.content_type.model_class()
     return str(title_of(url_of(model)))
@@ -81,6 +98,11 @@ class PermissionsField(forms.ModelMultipleChoiceField):  # type: ignore[type-arg
 class GroupForm(ConsoleForm):
     name = forms.CharField(
         label=_("Name"), help_text=_("Members decide the tickets of capabilities that name it.")
+    )
+    second_factor = forms.BooleanField(
+        label=_("Require a second factor"),
+        required=False,
+        help_text=_("Members who have a password must add an authenticator app or a passkey."),
     )
     permissions = PermissionsField(
         groups.grantable(),
@@ -109,19 +131,20 @@ class GroupForm(ConsoleForm):
         )
         held = ", ".join(dict.fromkeys(map(_page_title, self.initial.get("permissions", ()))))
         everywhere = Section(str(_("May everywhere")), [("", [self["permissions"]])], held)
-        return [Section("", [("", [self["name"]])]), *folded, everywhere]
+        return [Section("", [("", [self["name"], self["second_factor"]])]), *folded, everywhere]
 
 
 class PersonAdmin(ConsoleAdmin):
     # A name in the audit log must never come to mean someone else.
     disabled_verbs = ("delete",)
-    list_display = ["username", "email", "member_of", "state", "last_login"]
+    list_display = ["username", "email", "member_of", "provider", "state", "last_login"]
     list_filter = ["is_active", "is_superuser", "groups"]
     ordering = ["username"]
-    search_fields = ["username", "email"]
+    search_fields = ["username", "email", "identity__subject"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return super().get_queryset(request).prefetch_related("groups")
+        people = super().get_queryset(request)
+        return people.select_related("identity__provider").prefetch_related("groups")
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         form = PersonForm(posted(request))
@@ -133,6 +156,12 @@ class PersonAdmin(ConsoleAdmin):
         return self.form_page(request, form, save, title=_("Add a person"))
 
     def object_page(self, request: HttpRequest, obj: User) -> HttpResponse:
+        if "unlink" in request.POST:
+            unlink(obj, actor=actor_of(request))
+            return self.done(request, _("Saved %s.") % obj, obj)
+        if "remove_factors" in request.POST:
+            second_factors.remove_all(obj, actor=actor_of(request))
+            return self.done(request, _("Saved %s.") % obj, obj)
         form = ExistingPersonForm(posted(request), initial=describe(obj))
 
         def save() -> HttpResponse:
@@ -140,7 +169,30 @@ class PersonAdmin(ConsoleAdmin):
             update_session_auth_hash(request, person)
             return self.done(request, _("Saved %s.") % person)
 
+        logins = {
+            "identity": identity_of(obj),
+            "is_paused": valid_until(obj) <= time.time(),
+            "has_providers": IdentityProvider.objects.exists(),
+            "factors": second_factors.factors_of(obj).count(),
+        }
+        return self.form_page(request, form, save, obj, "person", **logins)
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.object_url("link", self.link_page), *super().get_urls()]
+
+    def link_page(self, request: HttpRequest, obj: User) -> HttpResponse:
+        form = LinkForm(posted(request))
+
+        def save() -> HttpResponse:
+            link(obj, **form.cleaned_data, actor=actor_of(request))
+            return self.done(request, _("Saved %s.") % obj, obj)
+
         return self.form_page(request, form, save, obj)
+
+    @admin.display(description=_("Provider"))
+    def provider(self, person: User) -> str:
+        identity = identity_of(person)
+        return str(identity.provider or identity.issuer) if identity else ""
 
     @admin.display(description=_("Groups"))
     def member_of(self, person: User) -> str:
@@ -169,8 +221,10 @@ class GroupAdmin(ConsoleAdmin):
         return self.form_page(request, form, lambda: self._save(request, form, None))
 
     def object_page(self, request: HttpRequest, obj: Group) -> HttpResponse:
-        initial = {"name": obj.name, "permissions": list(groups.grantable().filter(group=obj))}
+        permissions = list(groups.grantable().filter(group=obj))
+        initial: dict[str, Any] = {"name": obj.name, "permissions": permissions}
         held = {str(right): names for right, names in groups.rights_of(obj).items()}
+        initial["second_factor"] = groups.requires_second_factor(obj)
         form = GroupForm(posted(request), initial=initial | held)
         form.fields["name"].disabled = True
         return self.form_page(request, form, lambda: self._save(request, form, obj), obj)
@@ -183,6 +237,7 @@ class GroupAdmin(ConsoleAdmin):
                 groups.set_permissions(group, data["permissions"], actor=actor)
             else:
                 group = groups.create_group(data["name"], data["permissions"], actor=actor)
+            groups.set_second_factor(group, required=data["second_factor"], actor=actor)
             groups.set_rights(group, {right: data[right] for right in RIGHTS}, actor=actor)
         return self.done(request, message % group)
 

@@ -147,3 +147,56 @@ def create_user(
     password = ask_password(name, new=True)
     create_person(name, password, group or (), superuser, actor=actor(), email=email)
     print_status(f"Created {name}.")
+
+
+@users.command("list")
+def list_users() -> None:
+    """List every person, and who they are at their identity provider."""
+    connect()
+    from django.contrib.auth.models import User
+
+    people = User.objects.order_by("username")
+    columns = ("username", "is_active", "email", "identity__issuer", "identity__subject")
+    rows = (
+        (name, "active" if active else "inactive", *rest)
+        for name, active, *rest in people.values_list(*columns)
+    )
+    print_table(("name", "state", "email", "issuer", "subject"), rows)
+
+
+@users.command("recover")
+def recover_user(name: str) -> None:
+    """Let a person in again: set a new password, remove their second factors, lift any lockout."""
+    connect()
+    from accounts.people import find_person, recover
+
+    recover(find_person(name), ask_password(name, new=True), actor=actor())
+    print_status(f"{name} is active, with a new password, no second factor and no lockout.")
+
+
+@users.command("link")
+def link_user(
+    name: str,
+    provider: str,
+    subject: Annotated[str, typer.Argument(help="The provider's `sub`. See `reach user list`.")],
+) -> None:
+    """Make a person from an identity provider log in to this account."""
+    connect()
+    from accounts.people import find_person
+    from accounts.providers.actions import link
+    from accounts.providers.models import IdentityProvider
+    from registry.actions import find
+
+    link(find_person(name), find(IdentityProvider, provider), subject, actor=actor())
+    print_status(f"{name} now logs in through {provider}.")
+
+
+@users.command("unlink")
+def unlink_user(name: str) -> None:
+    """Separate an account from its identity provider. One with no password is deactivated."""
+    connect()
+    from accounts.people import find_person
+    from accounts.providers.actions import unlink
+
+    unlink(find_person(name), actor=actor())
+    print_status(f"{name} no longer logs in through a provider.")

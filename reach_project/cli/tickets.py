@@ -1,13 +1,19 @@
 """The commands for calls that wait for a person: tickets, and calls whose outcome is unknown."""
 
 import json
-from typing import Annotated, Literal
+import os
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
 from uuid import UUID
 
 import typer
 
 from reach_project.cli.installation import actor, connect
 from reach_project.cli.terminal import ask_password, print_status, print_table
+from runtime.errors import ConfigError
+
+if TYPE_CHECKING:
+    from accounts.actors import PersonActor
 
 app = typer.Typer(name="ticket", help="Calls that await approval.", no_args_is_help=True)
 calls = typer.Typer(name="call", help="Calls whose outcome is unknown.", no_args_is_help=True)
@@ -52,14 +58,31 @@ def reject(call_id: UUID, username: Person, comment: Comment = "") -> None:
     _decide(call_id, username, comment, approve=False)
 
 
+def _log_in(username: str) -> "PersonActor":
+    from accounts.command_line import sign_in
+
+    return sign_in(username, ask_password(username), _ask_code)
+
+
+def _ask_code() -> str:
+    if code := os.environ.get("REACH_LOGIN_CODE"):
+        return code
+    if not sys.stdin.isatty():
+        raise ConfigError(
+            "This person has a second factor. Set REACH_LOGIN_CODE to a code from their "
+            "authenticator app, or to a recovery code."
+        )
+    prompt = "Code from your authenticator app, or a recovery code"
+    return str(typer.prompt(prompt, hide_input=True, err=True))
+
+
 def _decide(call_id: UUID, username: str, comment: str, *, approve: bool) -> None:
     connect()
-    from accounts.people import sign_in
     from approvals.models import TicketState
     from gateway import snapshot
     from gateway.calls.actions import decide
 
-    actor = sign_in(username, ask_password(username))
+    actor = _log_in(username)
     ticket = decide(snapshot.load(), call_id, approve=approve, comment=comment, actor=actor)
     if ticket.state == TicketState.OPEN:
         print_status(f"It has {ticket.votes.count()} of {ticket.quorum} approvals.")
@@ -86,10 +109,9 @@ def resolve(
 ) -> None:
     """Settle a call, once you have seen in the upstream whether it took effect."""
     connect()
-    from accounts.people import sign_in
     from gateway.calls import actions
 
-    person = sign_in(username, ask_password(username))
+    person = _log_in(username)
     actions.resolve(call_id, succeeded=outcome == "succeeded", actor=person)
     print_status(f"The call is settled as {outcome}.")
 

@@ -10,7 +10,8 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from accounts.people import create_person, sign_in
+from accounts.command_line import sign_in
+from accounts.people import create_person
 from acl.actions import create_key
 from acl.models import Agent, Grant, Rule
 from approvals.models import Ticket

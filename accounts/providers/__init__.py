@@ -1,0 +1,1 @@
+"""Identity providers: logging in by OpenID Connect, and keeping mapped groups current."""
