@@ -1,12 +1,11 @@
 """Choosing the connected account that a call goes out with, or saying how to connect one."""
 
 from collections import defaultdict
-from urllib.parse import quote, urlencode
-
-from django.conf import settings
+from urllib.parse import urlencode
 
 from accounts import memberships
 from accounts.connected import credentials
+from accounts.connected.addresses import connect_url
 from accounts.connected.credentials import Account
 from accounts.person_cache import cached_by_person
 from acl.callers import Caller
@@ -64,7 +63,7 @@ async def find(caller: Caller, connector: CompiledConnector) -> Account | None:
 def connect_required(caller: Caller, connector: CompiledConnector) -> Outcome:
     """The reply is the same whether or not the user exists, or has connected an account."""
     name, user, tenant = connector.name, caller.restrictions.user, caller.restrictions.tenant
-    url = f"{settings.REACH_PUBLIC_URL}/me/connect/{quote(name)}/"
+    url = connect_url(name)
     if not connector.is_personal:
         needs = "shared_account"
         advice = (
