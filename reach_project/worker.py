@@ -12,8 +12,8 @@ import uvloop
 from celery import beat, signals
 from django.db import close_old_connections
 
-import acl.sign_in.jobs
 import accounts.providers.jobs
+import acl.sign_in.jobs
 import approvals.notifications.jobs
 import audit.jobs
 import gateway.calls.jobs

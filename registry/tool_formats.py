@@ -6,6 +6,7 @@ from typing import Any
 from registry.flattening import flattened
 from registry.gemini import gemini_parameters
 from registry.names import tool_name
+from registry.output_schemas import listed_output_schema
 from registry.schemas import modernised, standard, without
 from registry.specs import CapabilitySpec
 from runtime.schema_lookup import Shapes
@@ -51,9 +52,8 @@ def tool_definition(vendor: str, spec: CapabilitySpec, version: int) -> dict[str
             tool["inputSchema"] = rewrite(
                 parameters, lambda node: {k: v for k, v in node.items() if k != "x-mcp-header"}
             )
-            # Structured content is an object in every revision but the newest.
-            if output_schema and Shapes(output_schema).root.types == {"object"}:
-                tool["outputSchema"] = {**standard(unmarked(output_schema)), "type": "object"}
+            if listed := listed_output_schema(output_schema):
+                tool["outputSchema"] = listed
             tool["annotations"] = {
                 "readOnlyHint": effect == "read",
                 "destructiveHint": effect != "read",

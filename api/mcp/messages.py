@@ -23,6 +23,8 @@ HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_REVISION = -32020, -32021, -320
 
 REVISIONS = (STATELESS_REVISION, *SESSION_REVISIONS)
 MAX_BATCH = 32
+# What a caller may use can change at any moment, and is private to that caller.
+NOT_CACHEABLE = {"ttlMs": 0, "cacheScope": "private"}
 # Clients of this revision send no version header. It is the only one that has batches.
 _UNNAMED_REVISION = "2025-03-26"
 _SPEC, _OURS = "io.modelcontextprotocol/", "agent-reach/"

@@ -1,31 +1,25 @@
 """Every method but `tools/call`."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib.metadata import version
-from typing import Literal
 
-import msgspec
-
-from api.mcp import builtin_tools, tasks
-from api.mcp.messages import INVALID_PARAMS, METHOD_NOT_FOUND, REVISIONS, JsonRpcError, McpRequest
-from api.views import query
+from api.mcp import tasks, tool_list
+from api.mcp.messages import (
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    NOT_CACHEABLE,
+    REVISIONS,
+    JsonRpcError,
+    McpRequest,
+)
 from connectors.mcp.protocol import SESSION_REVISIONS, Message
-from gateway.checks.visibility import visible_tools
 from gateway.outcomes import Refusal
-from search import health
 
-# What a caller may use can change at any moment, and is private to that caller.
-_NOT_CACHEABLE = {"ttlMs": 0, "cacheScope": "private"}
 _INSTRUCTIONS = (
     "Report only what a tool returned. If a call fails, or is waiting for approval, tell the user "
     "so and invent no result."
 )
-
-
-class Mode(msgspec.Struct):
-    mode: Literal["all", "search"] = "all"
 
 
 async def answer(mcp: McpRequest, method: str) -> bytes:
@@ -55,27 +49,12 @@ async def _discover(mcp: McpRequest) -> Message:
         "capabilities": {"tools": {}, "extensions": {tasks.EXTENSION: {}}},
         "instructions": _INSTRUCTIONS,
         "_meta": {"io.modelcontextprotocol/serverInfo": _server()},
-        **_NOT_CACHEABLE,
+        **NOT_CACHEABLE,
     }
 
 
 async def _ping(mcp: McpRequest) -> Message:
     return {}
-
-
-async def _list_tools(mcp: McpRequest) -> Message:
-    """All in one page, since many clients never ask for a second."""
-    if mcp.params.cursor:
-        raise JsonRpcError(INVALID_PARAMS, "There is no such cursor: the list has one page.", 200)
-    table = await health.current()
-
-    def definitions() -> list[msgspec.Raw]:
-        visible = visible_tools(mcp.snapshot, mcp.listing_caller())
-        return [table.definition(tool, "mcp") for tool in visible]
-
-    searching = query(mcp.http, Mode).mode == "search"
-    tools = builtin_tools.FOR_SEARCH if searching else await asyncio.to_thread(definitions)
-    return {"tools": [*tools, *builtin_tools.FOR_ALL], **(_NOT_CACHEABLE if mcp.stateless else {})}
 
 
 @cache
@@ -84,10 +63,14 @@ def _server() -> Message:
 
 
 Methods = dict[str, Callable[[McpRequest], Awaitable[Message]]]
-_SESSION_METHODS: Methods = {"initialize": _initialize, "ping": _ping, "tools/list": _list_tools}
+_SESSION_METHODS: Methods = {
+    "initialize": _initialize,
+    "ping": _ping,
+    "tools/list": tool_list.answer,
+}
 _STATELESS_METHODS: Methods = {
     "server/discover": _discover,
-    "tools/list": _list_tools,
+    "tools/list": tool_list.answer,
     "tasks/get": tasks.get,
     "tasks/update": tasks.update,
     "tasks/cancel": tasks.cancel,

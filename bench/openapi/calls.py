@@ -3,7 +3,8 @@
 from typing import Any
 
 from bench.openapi.samples import Node, Sampler
-from connectors.http.specs import PLACEHOLDER, RESERVED_HEADERS
+from connectors.http.operations import PLACEHOLDER
+from connectors.http.specs import RESERVED_HEADERS
 
 AWKWARD, PLAIN = "a b&c=é+%", "abc"
 _NOT_SCHEMA = ("required", "name", "in")

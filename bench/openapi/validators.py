@@ -19,7 +19,7 @@ from werkzeug.routing import Map, Rule
 
 from bench.openapi import brackets
 from bench.openapi.samples import Node
-from connectors.http.specs import PLACEHOLDER
+from connectors.http.operations import PLACEHOLDER
 
 # Raises whatever its library raises, unless the request fits the operation with this key.
 RequestValidator = Callable[[str, Request], None]

@@ -9,7 +9,7 @@ from connectors.base import NotSent
 from connectors.files import File, Files, Payload, StreamedBody
 from connectors.http import fields, styles
 from connectors.http.fields import Field
-from connectors.http.specs import HttpOperation, Placement
+from connectors.http.operations import HttpOperation, Placement
 from runtime import jsontext
 
 JSON = "application/json"

@@ -12,7 +12,8 @@ from yarl import URL
 from connectors.base import Answered, BaseConnector, Credential, Outbound, PerhapsSent
 from connectors.http import client, replies, requests
 from connectors.http.access import Access
-from connectors.http.specs import HttpConfig, HttpOperation
+from connectors.http.operations import HttpOperation
+from connectors.http.specs import HttpConfig
 from runtime import jsontext
 from runtime.jmespaths import pick
 

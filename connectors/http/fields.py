@@ -5,7 +5,7 @@ from typing import Any
 
 from connectors.base import NotSent, TooLarge
 from connectors.http import styles
-from connectors.http.specs import Placement
+from connectors.http.operations import Placement
 
 # The name in the request, the value, and the style to encode it in.
 Field = tuple[str, Any, Placement | None]

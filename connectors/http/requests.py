@@ -12,7 +12,8 @@ from connectors.base import NotSent, Outbound
 from connectors.files import Payload
 from connectors.http import bodies, fields, styles
 from connectors.http.fields import Field
-from connectors.http.specs import PLACEHOLDER, HttpConfig, HttpOperation, Placement
+from connectors.http.operations import PLACEHOLDER, HttpOperation, Placement
+from connectors.http.specs import HttpConfig
 from runtime import jsontext
 
 _KEPT_IN_ENDPOINTS = "/?&=%:@!$'()*+,;"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote
 
-from connectors.http.specs import Placement
+from connectors.http.operations import Placement
 from runtime import jsontext
 
 Encoder = Callable[[Any], str]

@@ -22,7 +22,8 @@ from connectors.base import (
     SendError,
 )
 from connectors.http.access import Access
-from connectors.mcp import results, tools
+from connectors.mcp import discovery, results
+from connectors.mcp.operations import McpOperation
 from connectors.mcp.pool import SessionPool
 from connectors.mcp.protocol import (
     LIST_CHANGED,
@@ -34,7 +35,7 @@ from connectors.mcp.protocol import (
     Transport,
 )
 from connectors.mcp.session import Session
-from connectors.mcp.specs import McpConfig, McpOperation
+from connectors.mcp.specs import McpConfig
 from connectors.mcp.stdio import StdioTransport
 from connectors.mcp.streamable import HttpTransport
 from connectors.redaction import Redactor
@@ -69,7 +70,7 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
             result = await self._call(operation, outbound, deadline)
         except SessionExpired:
             result = await self._call(operation, outbound, deadline)
-        return await results.read_result(result, outbound)
+        return await results.read_result(operation, result, outbound)
 
     def with_token(self, token: str) -> Self:
         other = copy(self)
@@ -82,7 +83,7 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
 
     async def discover(self) -> Discovery:
         async with aclosing(await self._open(self._own_token)) as session:
-            return await tools.discover(session, self.config)
+            return await discovery.discover(session, self.config)
 
     async def watch(self, on_tools: Callable[[Discovery], Awaitable[None]], seconds: float) -> None:
         """For `seconds`, report the server's tools: first at once, then on each change."""
@@ -94,7 +95,7 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
                     async with asyncio.timeout(seconds):
                         while True:
                             changed.clear()
-                            await on_tools(await tools.discover(session, self.config))
+                            await on_tools(await discovery.discover(session, self.config))
                             await asyncio.sleep(0.5)
                             await changed.wait()
             finally:
@@ -118,8 +119,7 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
                 deadline - monotonic(),
                 _header_params(operation, outbound.arguments),
             )
-            params = {"name": operation.tool, "arguments": outbound.arguments}
-            return await pooled.session.request("tools/call", params, options)
+            return await pooled.session.request(*operation.request(outbound.arguments), options)
         finally:
             self._pool.release(pooled)
 

@@ -6,11 +6,12 @@ from typing import Any
 
 from connectors.base import Outbound, PerhapsSent, ToolFailed
 from connectors.files import Files
+from connectors.mcp.operations import McpOperation
 from connectors.mcp.protocol import Message, malformed
 from runtime import jsontext
 
 
-async def read_result(result: Message, outbound: Outbound) -> Any:
+async def read_result(operation: McpOperation, result: Message, outbound: Outbound) -> Any:
     """Return the result's data, and put any other content in `outbound.reply_content`."""
     if result.get("resultType", "complete") != "complete":
         raise PerhapsSent("it asked for input that the gateway cannot give", transient=False)

@@ -31,7 +31,8 @@ class Session:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self._ids = count(1)
-        self._announces_changes = False
+        # What the server declared in the handshake.
+        self.capabilities: Message = {}
 
     async def open(self, *, stateless_first: bool) -> None:
         first, second = self._initialize, self._discover
@@ -44,9 +45,8 @@ class Session:
                 raise
             result = await second()
         self.transport.opened = True
-        match result:
-            case {"capabilities": {"tools": {"listChanged": True}}}:
-                self._announces_changes = True
+        if isinstance(capabilities := result.get("capabilities"), dict):
+            self.capabilities = capabilities
 
     async def request(
         self, method: str, params: Message, options: RequestOptions = DEFAULT_OPTIONS
@@ -70,7 +70,8 @@ class Session:
 
     async def listen(self, handler: NotificationHandler) -> None:
         """Receive notifications of changes to the list of tools, until the server stops."""
-        if not self._announces_changes:
+        tools = self.capabilities.get("tools")
+        if not (isinstance(tools, dict) and tools.get("listChanged") is True):
             return
         if self.transport.revision == STATELESS_REVISION:
             wanted = {"notifications": {"toolsListChanged": True}}

@@ -1,13 +1,13 @@
-"""The manifest keys of an MCP connector and its capabilities."""
+"""The manifest keys of an MCP connector."""
 
 import shlex
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from connectors.base import AccountAuth, Config, Credential, Operation, Variable
+from connectors.base import AccountAuth, Config, Credential, Variable
 from connectors.egress import WebUrl
-from connectors.http.specs import HEADER_NAME, Auth, Headers, HttpConfig
+from connectors.http.specs import Auth, Headers, HttpConfig
 from connectors.http.tls import Tls
 from runtime.specs import Count, FieldError
 
@@ -84,10 +84,3 @@ class McpConfig(Config):
 
     def reads_host(self) -> bool:
         return bool(self.command) or super().reads_host()
-
-
-class McpOperation(Operation):
-    tool: str = Field(min_length=1, description="The tool's name on the server.")
-    param_headers: dict[Annotated[str, Field(pattern=HEADER_NAME)], list[str]] = Field(
-        {}, description="For each Mcp-Param header that the tool needs, the path to its argument."
-    )

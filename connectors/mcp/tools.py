@@ -1,40 +1,20 @@
-"""Listing an MCP server's tools, and converting them to capabilities."""
+"""Converting an MCP server's tools to capabilities."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from connectors.base import Discovery, PerhapsSent
-from connectors.mcp.protocol import Message, malformed
-from connectors.mcp.session import Session
+from connectors.base import Discovery
+from connectors.mcp.protocol import Message
 from connectors.mcp.specs import McpConfig
 from runtime.subschemas import unmarked
 
-MAX_PAGES = 1000
-MAX_TOOLS = 20_000
 # Tools often run for minutes, which a capability's default would cut off.
 TIMEOUT_MS = 600_000
 
 
-async def _list_tools(session: Session) -> list[Any]:
-    tools: list[Any] = []
-    position: Message = {}
-    for _ in range(MAX_PAGES):
-        page = await session.request("tools/list", position)
-        if not isinstance(page.get("tools"), list):
-            raise malformed()
-        tools += page["tools"]
-        # An empty cursor is valid, but some servers give it again and again to mean the end.
-        if page.get("nextCursor") is None or page["nextCursor"] == position.get("cursor") == "":
-            return tools
-        if len(tools) > MAX_TOOLS or page["nextCursor"] == position.get("cursor"):
-            break
-        position = {"cursor": page["nextCursor"]}
-    raise PerhapsSent("its list of tools does not end", transient=False)
-
-
-async def discover(session: Session, config: McpConfig) -> Discovery:
+def convert(tools: list[Any], config: McpConfig) -> Discovery:
     found = Discovery({})
-    for number, tool in enumerate(await _list_tools(session), 1):
+    for number, tool in enumerate(tools, 1):
         match tool:
             case {"name": str(name), "execution": {"taskSupport": "required"}}:
                 found.skipped[name] = "It runs only as an MCP task, which is not supported."

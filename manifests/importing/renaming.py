@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 from acl.models import conditions_on
-from connectors.http.specs import PLACEHOLDER, HttpOperation
+from connectors.http.operations import PLACEHOLDER, HttpOperation
 from registry.arguments import declared_names
 from registry.specs import CapabilitySpec
 from runtime.errors import ConfigError

@@ -6,12 +6,14 @@ import secrets
 import ssl
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import pytest
 from aiohttp import web
 
-from tests.harness import Installation, Reply, Upstream, free_port
+from tests.harness import Installation, Reply, Upstream, eventually, free_port
 from tests.harness.installation import ROOT, Command
 from tests.harness.oauth import (
     CALLBACK,
@@ -198,7 +200,9 @@ def test_two_processes_give_one_refresh_token_the_same_successor(site, second_ur
     tokens = client.connect(person)
     with ThreadPoolExecutor(6) as threads:
         for _ in range(10):
-            sent = [threads.submit(client.refresh, tokens, url=u) for u in [site.url, second_url] * 3]
+            sent = [
+                threads.submit(client.refresh, tokens, url=u) for u in [site.url, second_url] * 3
+            ]
             replies = [one.result().raise_for_status().json() for one in sent]
             [successor] = {reply["refresh_token"] for reply in replies}
             assert successor != tokens["refresh_token"]

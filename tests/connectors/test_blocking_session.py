@@ -45,7 +45,9 @@ def test_authlib_gets_a_token_through_it(upstream):
 
 
 def test_an_error_status_and_a_compressed_body_arrive(upstream):
-    upstream.reply(Reply(400, body=gzip.compress(b'{"a": 1}'), headers={"Content-Encoding": "gzip"}))
+    upstream.reply(
+        Reply(400, body=gzip.compress(b'{"a": 1}'), headers={"Content-Encoding": "gzip"})
+    )
     reply = get(upstream.url)
     assert (reply.status_code, reply.json()) == (400, {"a": 1})
 
@@ -76,7 +78,10 @@ def test_a_failed_request_is_sent_once(upstream, monkeypatch, reply):
 
 
 def test_a_strangers_url_reaches_loopback_only_if_the_list_names_it(upstream, settings):
-    assert ("private" in str(failure(upstream.url, untrusted=True)), upstream.requests) == (True, [])
+    assert ("private" in str(failure(upstream.url, untrusted=True)), upstream.requests) == (
+        True,
+        [],
+    )
     settings.REACH_EGRESS_ALLOW = ["127.0.0.0/8"]
     assert get(upstream.url, untrusted=True).status_code == 200
 

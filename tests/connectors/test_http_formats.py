@@ -11,7 +11,8 @@ from aiohttp.test_utils import RawTestServer
 from connectors.base import NotSent, Outbound, SendError
 from connectors.files import File, Files
 from connectors.http import HttpConnector, client
-from connectors.http.specs import HttpConfig, HttpOperation
+from connectors.http.operations import HttpOperation
+from connectors.http.specs import HttpConfig
 from runtime.errors import ConfigError
 from tests.harness import Reply, free_port
 from tests.harness.world import error, schema

@@ -15,7 +15,7 @@ import pytest
 from connectors.base import Outbound
 from connectors.files import Files
 from connectors.http import client
-from connectors.mcp.specs import McpOperation
+from connectors.mcp.operations import McpOperation
 from manifests.importing import flow, offers
 from registry.actions import save_entry, set_secret
 from registry.importers import sources

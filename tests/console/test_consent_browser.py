@@ -12,7 +12,9 @@ from tests.harness.oauth import ManualClient, PythonClient, query_of, reset_regi
 def page(browser):  # noqa: F811
     reset_registration_limit()
     page, violations = browser.new_page(), []
-    page.on("console", lambda said: "Content Security" in said.text and violations.append(said.text))
+    page.on(
+        "console", lambda said: "Content Security" in said.text and violations.append(said.text)
+    )
     yield page
     page.close()
     browser.clear_cookies()

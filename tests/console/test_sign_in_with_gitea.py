@@ -98,7 +98,11 @@ def company():
             ann=ann,
             bob=bob,
             private={name: forge.repository(name, private=True) for name in (ann, bob)},
-            issue={"owner": organisation, "repo": shared, "index": forge.issue(organisation, shared)},
+            issue={
+                "owner": organisation,
+                "repo": shared,
+                "index": forge.issue(organisation, shared),
+            },
         )
 
 
@@ -111,7 +115,9 @@ def new_browser():
 
         def new_page(**options):
             page = chromium.new_context(locale="en", reduced_motion="reduce", **options).new_page()
-            page.on("console", lambda said: "Content Security" in said.text and violations.append(said))
+            page.on(
+                "console", lambda said: "Content Security" in said.text and violations.append(said)
+            )
             return page
 
         yield new_page
@@ -156,7 +162,9 @@ def test_two_people_connect_with_only_the_url_and_act_as_themselves(company, new
     ann, bob, issue, url = company.ann, company.bob, company.issue, f"{company.site.url}/mcp"
     anns_page, bobs_page = new_browser(), new_browser(viewport=PHONE)
     with ExitStack() as running:
-        anns, bobs = (running.enter_context(start(url)) for start in (python_client, typescript_client))
+        anns, bobs = (
+            running.enter_context(start(url)) for start in (python_client, typescript_client)
+        )
         sign_in(anns_page, anns, ann, "Python client")
         sign_in(bobs_page, bobs, bob, "TypeScript client")
 

@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
+from connectors.http.operations import PLACEHOLDER, STYLES, WITHOUT_BODY
 from connectors.http.replies import DEFAULT_HEADERS, is_credential_header
-from connectors.http.specs import HEADER_NAME, PLACEHOLDER, RESERVED_HEADERS, STYLES, WITHOUT_BODY
+from connectors.http.specs import HEADER_NAME, RESERVED_HEADERS
 from registry.importers.openapi.description import Node, Unsupported, items, mapping, text
 from registry.importers.openapi.fitting import fit_schema
 from registry.importers.openapi.operations import FORM, Body, Operation
