@@ -91,9 +91,8 @@ class RuleIndex:
         self.matches = lru_cache(maxsize=65536)(self._matches)
         self._rules_of = lru_cache(maxsize=4096)(self._collect)
 
-    def allowed_patterns(self, roles: frozenset[str]) -> list[str]:
-        """For a program, which has no groups."""
-        rules = (rule for rule in self._rules_of(roles) if rule.groups is None)
+    def allowed_patterns(self, roles: frozenset[str], groups: Collection[str] = ()) -> list[str]:
+        rules = Matches(tuple(self._rules_of(roles)), ()).for_groups(groups).allows
         return sorted({one for rule in rules for one in rule.allow_patterns})
 
     def _matches(
