@@ -133,6 +133,9 @@ class Outbound:
     emit: Callable[[Any], Awaitable[None]] | None = None
     # Identifies the caller, so that two callers never share an upstream session. It is never sent.
     caller: tuple[object, ...] = ()
+    # The caller's session, and the id of the connector's row. Neither is sent.
+    session: str = ""
+    connector: int = 0
     # Set for a connector that has an `account_auth`. Nothing that was opened with one account's
     # token may serve another account.
     token: AccountToken | None = None

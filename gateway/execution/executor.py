@@ -96,7 +96,8 @@ async def _attempt(call: Invocation, files: Files, seconds_left: float) -> Outco
     tool, connector = call.tool, call.tool.connector
     assert connector.sender
     outbound = Outbound(call.call_id, call.arguments, tool.effect != "read", seconds_left, files)
-    outbound.caller = call.caller.owner
+    outbound.caller, outbound.session = call.caller.owner, call.session_id
+    outbound.connector = tool.connector.id
     outbound.token = call.account.token if call.account else None
     if connector.calls_back:
         outbound.context = partial(delegation.sign_context, call, seconds_left)
