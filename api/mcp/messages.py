@@ -65,6 +65,7 @@ class ClientCapabilities(msgspec.Struct):
 
 class InputResponse(msgspec.Struct):
     action: str | None = None
+    content: dict[str, Any] | None = None
 
 
 class RequestMeta(msgspec.Struct):
