@@ -25,16 +25,19 @@ from search import finder, health
 
 Reference = Annotated[str, Meta(max_length=100)]
 
-# Clients commonly give up after 60 seconds.
+# OpenAI Agents gives up on a call after 5 seconds, and most other clients after 60.
+DEFAULT_WAIT_S = 3.5
 MAX_WAIT_S = 50
 
 
 class Wait(Struct, forbid_unknown_fields=True):
     """Wait for a call that is awaiting approval, queued or running, and get its outcome.
-    It never sends the call again."""
+    If it has not ended yet, you may wait again. It never sends the call again."""
 
     call_id: Reference
-    seconds: Annotated[float, Meta(ge=0, description=f"At most {MAX_WAIT_S}.")] = 25
+    seconds: Annotated[
+        float, Meta(ge=0, description=f"At most {MAX_WAIT_S}. Some clients give up after 5.")
+    ] = DEFAULT_WAIT_S
 
 
 class ReadResult(Struct, forbid_unknown_fields=True):
