@@ -12,8 +12,9 @@ from urllib.parse import quote, urlencode
 
 import jwt
 import requests
-from allauth.socialaccount.adapter import DefaultSocialAccountAdapter, get_adapter
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.providers.oauth2.client import OAuth2Client, OAuth2Error
+from django.http import HttpRequest
 from django.utils.functional import cached_property
 from django.utils.translation import gettext_noop
 from pydantic import BaseModel, ValidationError
@@ -122,13 +123,20 @@ class Client:
         return self._profile(tokens, claims)
 
     def _fetch_tokens(self, **form: str) -> Tokens:
-        credentials = [self.spec.client_id, self._secret]
+        client_id, secret = self.spec.client_id, self._secret
         methods = self.metadata.token_endpoint_auth_methods_supported or ()
         if basic := "client_secret_post" not in methods:
-            credentials = [quote(value, safe="") for value in credentials]
-        endpoint, headers = self.metadata.token_endpoint, {"Accept": "application/json"}
-        client = OAuth2Client(
-            None, *credentials, "POST", endpoint, "", headers=headers, basic_auth=basic
+            client_id, secret = quote(client_id, safe=""), quote(secret, safe="")
+        url, headers = self.metadata.token_endpoint, {"Accept": "application/json"}
+        client: Any = OAuth2Client(
+            HttpRequest(),
+            client_id,
+            secret,
+            "POST",
+            endpoint,
+            "",
+            headers=headers,
+            basic_auth=basic,
         )
         with _asking("token endpoint"):
             try:
@@ -170,11 +178,12 @@ class Client:
                 raise Unavailable(BAD_ANSWER, "userinfo endpoint: sub")
             claims = claims | {name: value for name, value in userinfo.items() if value is not None}
         groups = claims.get(self.spec.groups_claim)
+        groups = groups if isinstance(groups, list) else [groups]
         return Profile(
             claims["sub"],
             _text(claims.get("preferred_username")),
             _text(claims.get("email")),
-            sorted(set(filter(_text, groups if isinstance(groups, list) else [groups]))),
+            sorted(set(map(_text, groups)) - {""}),
         )
 
 
@@ -191,7 +200,7 @@ def client_secret(provider: IdentityProvider) -> str:
 
 
 def _get(url: str, **headers: str) -> dict[str, Any]:
-    with get_adapter().get_requests_session() as session:
+    with SocialAccountAdapter().get_requests_session() as session:
         document = session.get(url, headers={"Accept": "application/json", **headers}).json()
     if not isinstance(document, dict):
         raise ValueError("The reply is not a JSON object.")

@@ -26,7 +26,7 @@ def page(request: HttpRequest) -> HttpResponse:
         return HttpResponseRedirect(steps.landing_url(cast(User, request.user), next_url))
     form = AuthenticationForm(request, posted(request))
     if form.is_valid():
-        check_now(person := cast(User, form.get_user()))
+        check_now(person := form.get_user())
         return steps.pass_first_step(request, person, steps.PASSWORD, next_url)
     providers = IdentityProvider.objects.filter(enabled=True)
     context = {
