@@ -127,7 +127,7 @@ class Client:
         methods = self.metadata.token_endpoint_auth_methods_supported or ()
         if basic := "client_secret_post" not in methods:
             client_id, secret = quote(client_id, safe=""), quote(secret, safe="")
-        url, headers = self.metadata.token_endpoint, {"Accept": "application/json"}
+        endpoint, headers = self.metadata.token_endpoint, {"Accept": "application/json"}
         client: Any = OAuth2Client(
             HttpRequest(),
             client_id,
