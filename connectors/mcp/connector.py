@@ -8,40 +8,28 @@ from functools import partial
 from time import monotonic
 from typing import Any, Self
 
-from yarl import URL
-
 from connectors.base import (
-    ACCOUNT_STATUSES,
     AccountToken,
-    Answered,
     BaseConnector,
     Credential,
     Discovery,
-    NotSent,
     Outbound,
     SendError,
 )
-from connectors.http.access import Access
 from connectors.mcp import discovery, results
+from connectors.mcp.opener import SessionOpener
 from connectors.mcp.operations import McpOperation
 from connectors.mcp.pool import SessionPool
 from connectors.mcp.protocol import (
     LIST_CHANGED,
     PROGRESS,
-    STATELESS_REVISION,
     Message,
     RequestOptions,
     SessionExpired,
-    Transport,
 )
 from connectors.mcp.session import Session
 from connectors.mcp.specs import McpConfig
-from connectors.mcp.stdio import StdioTransport
-from connectors.mcp.streamable import HttpTransport
-from connectors.redaction import Redactor
 
-# A command may have to download its server first.
-OPEN_S = 60
 _RELISTEN_S = 10
 _NO_TOKEN = AccountToken("")
 
@@ -53,13 +41,8 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
 
     def __init__(self, config: McpConfig, reveal: Callable[[Credential], str]) -> None:
         super().__init__(config, reveal)
-        self._env = config.env | {name: reveal(one) for name, one in config.secret_env.items()}
-        if config.url:
-            self._access = Access(config.over_http(), reveal)
-            self.secrets = self._access.secrets
-        # Stdio servers are tried with `initialize` first. A process keeps state in any revision,
-        # and some old servers exit on an unknown method.
-        self._stateless_first = bool(config.url)
+        self._opener = SessionOpener(config, reveal, self.secrets)
+        self.secrets = self._opener.secrets
         # The token that `discover` and `watch` use. A call brings its own.
         self._own_token = ""
         self._pool = self._new_pool()
@@ -118,45 +101,14 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
                 outbound.is_write,
                 deadline - monotonic(),
                 _header_params(operation, outbound.arguments),
+                caller=outbound.caller,
             )
             return await pooled.session.request(*operation.request(outbound.arguments), options)
         finally:
             self._pool.release(pooled)
 
     async def _open(self, token: str = "") -> Session:
-        session = Session(await self._open_transport(token))
-        try:
-            async with asyncio.timeout(OPEN_S):
-                await session.open(stateless_first=self._stateless_first)
-        except BaseException as error:
-            await session.aclose()
-            if isinstance(error, SendError | TimeoutError):
-                raise _handshake_error(error, has_token=bool(token)) from None
-            raise
-        self._stateless_first = session.transport.revision == STATELESS_REVISION
-        return session
-
-    async def _open_transport(self, token: str) -> Transport:
-        config = self.config
-        if config.url:
-            return HttpTransport(URL(config.url), self._access, token)
-        env = self._env | (
-            {config.user_token_env: token} if config.user_token_env and token else {}
-        )
-        transport = StdioTransport(config.command, env, Redactor([*self.secrets, token]))
-        await transport.start()
-        return transport
-
-
-def _handshake_error(error: SendError | TimeoutError, *, has_token: bool) -> NotSent:
-    """A failed handshake means that the call that waited for it was not sent."""
-    if isinstance(error, TimeoutError):
-        return NotSent("it was not ready in time")
-    cause = f"{error} to the MCP handshake" if isinstance(error, Answered) else str(error)
-    not_sent = NotSent(cause, transient=error.transient, retry_after=error.retry_after)
-    if has_token and error.status in ACCOUNT_STATUSES:
-        not_sent.status = error.status
-    return not_sent
+        return await self._opener.open_session(token)
 
 
 def _header_params(operation: McpOperation, arguments: dict[str, Any]) -> dict[str, Any]:

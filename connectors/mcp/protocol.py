@@ -1,25 +1,30 @@
 """MCP's JSON-RPC messages and errors, and the interface of a transport."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from connectors.base import Answered, NotSent, PerhapsSent, ToolFailed
+from connectors.base import Answered, NotSent, PerhapsSent, SendError, ToolFailed
 from runtime import jsontext
 
 STATELESS_REVISION = "2026-07-28"
 # Newest first. Many stdio servers still use the oldest, in which tool calls are the same.
 SESSION_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 PROGRESS = "notifications/progress"
+CANCELLED = "notifications/cancelled"
 LIST_CHANGED = "notifications/tools/list_changed"
 
-_METHOD_NOT_FOUND = -32601
+METHOD_NOT_FOUND = -32601
+INTERNAL_ERROR = -32603
 # The transport gives these for a header or a revision that it cannot accept, before any tool runs.
 _REFUSALS = (-32020, -32022)
 # These look like refusals, but a running tool can raise them too. Any other code is treated as a
 # 5xx.
-_FAILURES = (-32700, -32600, _METHOD_NOT_FOUND, -32602, -32021, -32042)
+_FAILURES = (-32700, -32600, METHOD_NOT_FOUND, -32602, -32021, -32042)
+_BEST_EFFORT_S = 3
 
 Message = dict[str, Any]
 # Called with each notification that arrives while a request waits for its reply.
@@ -35,6 +40,13 @@ class RequestOptions:
     seconds: float = 60
     # The value of each Mcp-Param header.
     params: dict[str, Any] = field(default_factory=dict)
+    # Takes the server's whole `elicitation/create` request, and returns the result to send. If it
+    # raises a `SendError`, the server gets an error with that text.
+    answer: Callable[[Message], Awaitable[Message]] | None = None
+    # The client capabilities that this request declares in the stateless revision.
+    capabilities: Message = field(default_factory=dict)
+    # Whose request it is. A session that callers share keeps each one's cookies apart by this.
+    caller: Hashable = None
 
 
 DEFAULT_OPTIONS = RequestOptions()
@@ -87,12 +99,24 @@ def parse_messages(text: str | bytes) -> list[Message]:
     return [one for one in (found if isinstance(found, list) else [found]) if isinstance(one, dict)]
 
 
-def answer_to(request: Message) -> Message:
-    """The response to a server's request. The gateway supports only `ping`."""
-    reply = {"jsonrpc": "2.0", "id": request["id"]}
-    if request["method"] == "ping":
-        return reply | {"result": {}}
-    return reply | {"error": {"code": _METHOD_NOT_FOUND, "message": "Method not found"}}
+def is_reply(message: Message) -> bool:
+    """Some servers write every field of a message, with null in those that do not apply."""
+    if "jsonrpc" not in message:
+        # A line of a JSON log may have an id and a result too, but it has other keys beside them.
+        return message.keys() - {"id"} in ({"result"}, {"error"}, {"result", "error"})
+    has_outcome = message.get("result") is not None or bool(message.get("error"))
+    return has_outcome or not message.get("method")
+
+
+def id_text(request_id: object) -> str:
+    """An id in one form, whether the server returned it as 7, 7.0 or "7"."""
+    return str(request_id).removesuffix(".0")
+
+
+async def best_effort(step: Awaitable[None]) -> None:
+    """Give a short time to a step whose failure changes nothing."""
+    with suppress(SendError, TimeoutError):
+        await asyncio.wait_for(step, _BEST_EFFORT_S)
 
 
 def error_in(reply: Any) -> Answered | None:

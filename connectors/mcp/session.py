@@ -1,11 +1,9 @@
 """An MCP client session, in whichever revision of the protocol the server supports."""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import suppress
 from itertools import count
 
-from connectors.base import Answered, NotSent, SendError
+from connectors.base import Answered, NotSent
 from connectors.mcp import protocol
 from connectors.mcp.protocol import (
     DEFAULT_OPTIONS,
@@ -21,15 +19,14 @@ from runtime import background
 _CLIENT = {"name": "agent-reach", "version": "1"}
 _STATELESS_META = {
     "io.modelcontextprotocol/protocolVersion": STATELESS_REVISION,
-    "io.modelcontextprotocol/clientCapabilities": {},
     "io.modelcontextprotocol/clientInfo": _CLIENT,
 }
-_CLEANUP_TIMEOUT_S = 3
+_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 
 
 class Session:
-    def __init__(self, transport: Transport) -> None:
-        self.transport = transport
+    def __init__(self, transport: Transport, elicits: bool = False) -> None:
+        self.transport, self._elicits = transport, elicits
         self._ids = count(1)
         # What the server declared in the handshake.
         self.capabilities: Message = {}
@@ -52,7 +49,9 @@ class Session:
         self, method: str, params: Message, options: RequestOptions = DEFAULT_OPTIONS
     ) -> Message:
         request_id = next(self._ids)
-        meta: Message = _STATELESS_META if self.transport.revision == STATELESS_REVISION else {}
+        meta: Message = {}
+        if self.transport.revision == STATELESS_REVISION:
+            meta = _STATELESS_META | {_CAPABILITIES: options.capabilities}
         if options.handler:
             meta = meta | {"progressToken": request_id}
         if meta:
@@ -62,9 +61,9 @@ class Session:
             reply = await self.transport.request(request, options)
         except asyncio.CancelledError:
             # Without a session, closing the connection already cancels the request.
-            if method == "tools/call" and self.transport.stateful:
-                cancelled = protocol.notification("notifications/cancelled", requestId=request_id)
-                background.spawn(_best_effort(self.transport.notify(cancelled)))
+            if self.transport.opened and self.transport.stateful:
+                cancelled = protocol.notification(protocol.CANCELLED, requestId=request_id)
+                background.spawn(protocol.best_effort(self.transport.notify(cancelled)))
             raise
         return protocol.result_of(reply)
 
@@ -80,7 +79,7 @@ class Session:
             await self.transport.listen(handler)
 
     async def aclose(self) -> None:
-        await _best_effort(self.transport.close())
+        await protocol.best_effort(self.transport.close())
 
     async def _discover(self) -> Message:
         self.transport.revision = STATELESS_REVISION
@@ -92,15 +91,15 @@ class Session:
 
     async def _initialize(self) -> Message:
         self.transport.revision = None
-        hello = {"protocolVersion": SESSION_REVISIONS[0], "capabilities": {}, "clientInfo": _CLIENT}
-        result = await self.request("initialize", hello)
+        ours: Message = {"elicitation": {"form": {}, "url": {}}} if self._elicits else {}
+        hello = {
+            "protocolVersion": SESSION_REVISIONS[0],
+            "capabilities": ours,
+            "clientInfo": _CLIENT,
+        }
+        result = await self.request("initialize", {"protocolVersion": SESSION_REVISIONS[0]} | hello)
         if result.get("protocolVersion") not in SESSION_REVISIONS:
             raise NotSent("it speaks no revision of MCP that the gateway does", transient=False)
         self.transport.revision = result["protocolVersion"]
         await self.transport.notify(protocol.notification("notifications/initialized"))
         return result
-
-
-async def _best_effort(cleanup: Awaitable[None]) -> None:
-    with suppress(SendError, TimeoutError):
-        await asyncio.wait_for(cleanup, _CLEANUP_TIMEOUT_S)

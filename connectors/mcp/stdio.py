@@ -6,8 +6,7 @@ import os
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 
 from django.conf import settings
 
@@ -20,6 +19,7 @@ from connectors.mcp.protocol import (
     SessionExpired,
     Transport,
 )
+from connectors.mcp.router import Router
 from connectors.redaction import Redactor
 from runtime import jsontext
 from runtime.formatting import printable
@@ -30,20 +30,15 @@ INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"
 _WATCHDOG = "trap '' TERM; read _; sleep 0.3; kill -s TERM 0; sleep 2; kill -s KILL 0"
 # How many characters of a server's stderr are logged when it ends.
 _MAX_LOGGED = 2000
-# Notifications past this many are dropped, so that a slow listener does not block the server.
-_MAX_BACKLOG = 1000
 
 log = logging.getLogger(__name__)
-
-Inbox = asyncio.Queue[Message | SendError]
 
 
 class StdioTransport(Transport):
     def __init__(self, command: Sequence[str], env: Mapping[str, str], redact: Redactor) -> None:
         self._command, self._redact = command, redact
         self._env = {name: os.environ[name] for name in INHERITED if name in os.environ} | {**env}
-        # Keyed by request id. The key None is for `listen`.
-        self._inboxes: dict[Any, Inbox] = {}
+        self._router = Router(self.notify)
         self._stderr = b""
 
     async def start(self) -> None:
@@ -64,14 +59,15 @@ class StdioTransport(Transport):
 
     async def request(self, request: Message, options: RequestOptions) -> Message:
         self._write(request)
-        return await self._receive(request["id"], options.handler)
+        with self._router.track(request, options) as pending:
+            return await pending.reply()
 
     async def notify(self, message: Message) -> None:
         self._write(message)
 
     async def listen(self, handler: NotificationHandler) -> None:
         if self.alive:
-            await self._receive(None, handler)
+            await self._router.listen(handler)
 
     async def close(self) -> None:
         self._end(PerhapsSent("its process was stopped"))
@@ -82,26 +78,12 @@ class StdioTransport(Transport):
             raise SessionExpired
         self._input.write(jsontext.dumps(message) + b"\n")
 
-    async def _receive(self, key: Any, handler: NotificationHandler | None) -> Message:
-        inbox = self._inboxes[key] = Inbox()
-        try:
-            while True:
-                message = await inbox.get()
-                if isinstance(message, SendError):
-                    raise message
-                if "method" not in message:
-                    return message
-                if handler:
-                    await handler(message)
-        finally:
-            del self._inboxes[key]
-
     async def _read(self, output: asyncio.StreamReader) -> None:
         cause = PerhapsSent("its process ended")
         try:
             while line := await output.readline():
                 for message in _messages(line):
-                    self._dispatch(message)
+                    await self._router.dispatch(message)
             if not self._watchdog_pipe.closed:
                 self.alive = False
                 await asyncio.wait([self._stderr_task], timeout=0.2)
@@ -114,23 +96,6 @@ class StdioTransport(Transport):
         finally:
             self._end(cause)
 
-    def _dispatch(self, message: Message) -> None:
-        match message:
-            case {"method": _, "id": _}:
-                with suppress(SessionExpired):
-                    self._write(protocol.answer_to(message))
-            case {"method": protocol.PROGRESS, "params": {"progressToken": int(key)}}:
-                self._enqueue(self._inboxes.get(key), message)
-            case {"method": protocol.LIST_CHANGED}:
-                for inbox in self._inboxes.values():
-                    self._enqueue(inbox, message)
-            case {"id": int(key)} if key in self._inboxes:
-                self._inboxes[key].put_nowait(message)
-
-    def _enqueue(self, inbox: Inbox | None, message: Message) -> None:
-        if inbox and inbox.qsize() < _MAX_BACKLOG:
-            inbox.put_nowait(message)
-
     async def _collect_stderr(self, errors: asyncio.StreamReader) -> None:
         # More is kept than is logged, so that a secret cut in two here is never in the logged part.
         while chunk := await errors.read(65536):
@@ -140,8 +105,7 @@ class StdioTransport(Transport):
         self.alive = False
         self._input.close()
         self._watchdog_pipe.close()
-        for inbox in self._inboxes.values():
-            inbox.put_nowait(cause)
+        self._router.fail(cause)
 
 
 def _messages(line: bytes) -> list[Message]:

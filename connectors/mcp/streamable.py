@@ -22,10 +22,13 @@ from connectors.mcp.protocol import (
     SessionExpired,
     Transport,
 )
+from connectors.mcp.router import Pending, Router
 from runtime import jsontext
 
 _SESSION = "Mcp-Session-Id"
 _POST = {"Content-Type": "application/json", "Accept": f"application/json, {EVENTS}"}
+# The parameter that each method repeats in the Mcp-Name header.
+_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
 
 class HttpTransport(Transport):
@@ -34,8 +37,14 @@ class HttpTransport(Transport):
     def __init__(self, url: URL, access: Access, token: str) -> None:
         self._url, self._access, self._token = url, access, token
         self._session: dict[str, str] = {}
+        self._router = Router(self.notify)
 
     async def request(self, request: Message, options: RequestOptions) -> Message:
+        with self._router.track(request, options) as pending:
+            return await self._exchange(pending)
+
+    async def _exchange(self, pending: Pending) -> Message:
+        request, options = pending.request, pending.options
         headers = _POST | _routing_headers(request, options.params) if self._stateless else _POST
         try:
             async with await self._send("POST", headers, request, options) as response:
@@ -44,8 +53,8 @@ class HttpTransport(Transport):
                 if response.content_type != EVENTS:
                     return await _whole_reply(response, request["id"])
                 position = Position()
-                reply = await self._read_events(response, position, request["id"], options.handler)
-            return reply or await self._resume(position, request["id"], options.handler)
+                reply = await self._read_events(response, position, pending)
+            return reply or await self._resume(position, pending)
         except aiohttp.ClientError as error:
             raise client.send_error(error) from None
 
@@ -55,7 +64,7 @@ class HttpTransport(Transport):
     async def listen(self, handler: NotificationHandler) -> None:
         with suppress(aiohttp.ClientError):
             async with await self._send("GET", {"Accept": EVENTS}) as response:
-                await self._read_events(response, Position(), None, handler)
+                await self._read_events(response, Position(), Pending({}, RequestOptions(handler)))
 
     async def close(self) -> None:
         if self._session and self.alive:
@@ -130,28 +139,20 @@ class HttpTransport(Transport):
         self,
         response: aiohttp.ClientResponse,
         position: Position,
-        request_id: Any,
-        handler: NotificationHandler | None,
+        pending: Pending,
     ) -> Message | None:
         """Read events until the reply comes, or the stream ends."""
         with suppress(aiohttp.ClientError, UnicodeError):
             async for _, data in streams.events(response, position=position):
                 for message in _messages(data):
-                    if "method" not in message:
-                        if _is_reply_to(message, request_id):
-                            await _drain(response)
-                            return message
-                    elif "id" in message:
-                        # A failure to answer the server does not affect the call in progress.
-                        with suppress(SendError):
-                            await self.notify(protocol.answer_to(message))
-                    elif handler:
-                        await handler(message)
+                    if not protocol.is_reply(message):
+                        await self._router.dispatch(message, pending)
+                    elif _is_reply_to(message, pending.request.get("id")):
+                        await _drain(response)
+                        return message
         return None
 
-    async def _resume(
-        self, position: Position, request_id: int, handler: NotificationHandler | None
-    ) -> Message:
+    async def _resume(self, position: Position, pending: Pending) -> Message:
         """Resume the event stream, which a server may close during a long call."""
         with suppress(aiohttp.ClientError, Answered, NotSent):
             while position.last_id and position.last_id.isprintable() and not self._stateless:
@@ -160,7 +161,7 @@ class HttpTransport(Transport):
                 async with await self._send("GET", headers) as response:
                     if response.content_type != EVENTS:
                         break
-                    if reply := await self._read_events(response, position, request_id, handler):
+                    if reply := await self._read_events(response, position, pending):
                         return reply
         raise PerhapsSent(client.CONNECTION_LOST)
 
@@ -196,8 +197,8 @@ def _routing_headers(request: Message, params: dict[str, Any]) -> dict[str, str]
     """The stateless revision repeats parts of a request in its headers, for proxies."""
     headers = {f"Mcp-Param-{name}": _header_value(value) for name, value in params.items()}
     headers["Mcp-Method"] = request["method"]
-    if request["method"] == "tools/call":
-        headers["Mcp-Name"] = _header_value(request["params"]["name"])
+    if key := _NAMED_BY.get(request["method"]):
+        headers["Mcp-Name"] = _header_value(request["params"][key])
     return headers
 
 
