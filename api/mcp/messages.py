@@ -13,12 +13,16 @@ from django.http import HttpRequest
 from msgspec import UNSET, Raw, field
 
 from acl.callers import Caller
+from api import envelope
 from connectors.mcp.protocol import SESSION_REVISIONS, STATELESS_REVISION, Message
 from gateway.checks import delegation, visibility
+from gateway.invocation import Request
 from gateway.snapshot import Snapshot
 from runtime import jsontext
+from runtime.streams import Stream
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
+INTERNAL_ERROR = -32603
 HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_REVISION = -32020, -32021, -32022
 
 REVISIONS = (STATELESS_REVISION, *SESSION_REVISIONS)
@@ -31,6 +35,8 @@ _SPEC, _OURS = "io.modelcontextprotocol/", "agent-reach/"
 # The param that the Mcp-Name header repeats.
 _NAMED_BY = {
     "tools/call": "name",
+    "resources/read": "uri",
+    "prompts/get": "name",
     "tasks/get": "task_id",
     "tasks/update": "task_id",
     "tasks/cancel": "task_id",
@@ -71,6 +77,7 @@ class InputResponse(msgspec.Struct):
 class RequestMeta(msgspec.Struct):
     revision: str | None = field(name=f"{_SPEC}protocolVersion", default=None)
     client: ClientCapabilities | None = field(name=f"{_SPEC}clientCapabilities", default=None)
+    client_info: Any = field(name=f"{_SPEC}clientInfo", default=None)
     progress_token: Id | None = field(name="progressToken", default=None)
     traceparent: str | None = None
     message_id: Id | None = field(name=f"{_OURS}message_id", default=None)
@@ -86,6 +93,7 @@ class Params(msgspec.Struct, rename="camel"):
 
     meta: RequestMeta | None = field(name="_meta", default=None)
     name: str | None = None
+    uri: str | None = None
     # Left as text for the envelope, which knows what arguments may hold.
     arguments: Raw = Raw(b"null")
     task_id: str | None = None
@@ -138,6 +146,28 @@ class McpRequest:
         """The caller with the roles that its calls would have, so that lists and calls agree."""
         session = "" if self.session_id is None else str(self.session_id)
         return visibility.in_session(self.caller.in_role(self.role), session)
+
+    def to_request(self, name: str, arguments: Any, stream: Stream | None = None) -> Request:
+        """The same call as an envelope, so that every interface has the same limits."""
+        meta, headers = self.meta, self.http.META
+        if meta.traceparent:
+            headers = headers | {"HTTP_TRACEPARENT": meta.traceparent}
+        metadata = {
+            "role": self.role,
+            "session_id": self.session_id,
+            "trace_id": meta.trace_id or headers.get("HTTP_REACH_TRACE_ID"),
+            "user_hint": meta.user_hint or headers.get("HTTP_REACH_USER_HINT"),
+        }
+        fields = {"tool_name": name, "arguments": arguments, "message_id": meta.message_id}
+        body = envelope.convert(fields | {"metadata": metadata}, envelope.Envelope)
+        return envelope.to_request("mcp", body, headers, len(self.params.arguments), stream)
+
+    def one_page(self, key: str, items: list[Message]) -> bytes:
+        """The reply to a request for a list. Many clients never ask for a second page."""
+        if self.params.cursor:
+            message = "There is no such cursor: the list has one page."
+            raise JsonRpcError(INVALID_PARAMS, message, 200)
+        return self.reply({key: items, **(NOT_CACHEABLE if self.stateless else {})})
 
     def reply(self, result: Message) -> bytes:
         if self.stateless:
