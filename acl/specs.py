@@ -13,6 +13,7 @@ from runtime.specs import Amount, FieldError, JsonObject, Label, OneOrMany, Spec
 
 EVERYONE: Literal["*"] = "*"
 
+ToolMode = Literal["all", "search"]
 Hint = dict[str, Annotated[list[StrictStr | StrictInt], OneOrMany]]
 RuleRole = Annotated[str, AfterValidator(lambda r: r if r == EVERYONE else checked_label(r))]
 
@@ -32,6 +33,9 @@ class AgentSpec(Entry):
     description: str = ""
     roles: Annotated[list[Label], OneOrMany] = []
     sign_in: SignInPolicy | None = Field(None, description="An agent with this has no keys.")
+    tool_mode: ToolMode = Field(
+        "all", description="With 'search', a model searches for tools instead of getting them all."
+    )
     profile: JsonObject = Field({}, description="Facts about the agent, for tokens and conditions.")
     resource_hint: Hint = Field(
         {}, description="For each kind of resource, the values it may use; '*' means all."

@@ -165,6 +165,10 @@ class Catalogue:
     tools: dict[str, Tool] = field(default_factory=dict)
     by_tool_name: dict[str, Tool] = field(default_factory=dict)
 
+    def add(self, tool: Tool) -> None:
+        """Add or replace a tool, under each of its names. Only for a catalogue being loaded."""
+        self.tools[tool.name] = self.by_tool_name[names.tool_name(tool.name)] = tool
+
     def reloaded(self) -> "Catalogue":
         """The catalogue as the database has it now. Unchanged parts are reused."""
         secrets = Secret.objects.in_bulk(field_name="name")
@@ -183,14 +187,14 @@ class Catalogue:
         known = {(tool.source.pk, tool.version): tool for tool in self.tools.values()}
         listed = list(Capability.objects.values_list("pk", "version"))
         changed = Capability.objects.in_bulk([key[0] for key in listed if key not in known])
-        tools = {}
+        catalogue = Catalogue(connectors)
         for key in listed:
             tool = known.get(key)
             source = tool.source if tool else changed[key[0]]
             if compiled := connectors.get(source.connector_id):
                 unchanged = tool if tool and tool.connector is compiled else None
-                tools[source.name] = unchanged or Tool(source, compiled)
-        return Catalogue(connectors, tools, {names.tool_name(name): tools[name] for name in tools})
+                catalogue.add(unchanged or Tool(source, compiled))
+        return catalogue
 
 
 def _revision(connector: Connector) -> tuple[Any, ...]:

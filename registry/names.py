@@ -32,7 +32,7 @@ def interpretations(called: str) -> list[str]:
     return [normalise(called.strip("_").replace("__", ".")), normalise(called)]
 
 
-def tool_name(name: str) -> str:
+def tool_name(name: str, vendor: str = "") -> str:
     """The name in the form that model vendors accept."""
     spelled = name.replace(".", "__")
     if len(spelled) <= MAX_TOOL_NAME:

@@ -1,7 +1,7 @@
 """Converting a capability to a tool definition, in the format of each model vendor."""
 
 import re
-from typing import Any
+from typing import Any, Literal, get_args
 
 from registry.flattening import flattened
 from registry.gemini import gemini_parameters
@@ -13,7 +13,8 @@ from runtime.schema_lookup import Shapes
 from runtime.spelling import fold
 from runtime.subschemas import Schema, bundled, rewrite, unmarked
 
-FORMATS = ("default", "openai", "anthropic", "gemini", "mcp")
+Format = Literal["default", "openai", "anthropic", "gemini", "mcp"]
+FORMATS = get_args(Format)
 
 _REFUSED_AT_ROOT = ("enum", "const", "not", "if", "then", "else")
 _ILLEGAL_IN_NAME = {"anthropic": re.compile(r"[^\w.-]"), "gemini": re.compile(r"\W|^(?=\d)")}

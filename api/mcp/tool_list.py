@@ -1,11 +1,11 @@
 """`tools/list`."""
 
 import asyncio
-from typing import Literal
 
 import msgspec
 
-from api.mcp import builtin_tools
+from acl.specs import ToolMode
+from api import builtin_tools
 from api.mcp.messages import INVALID_PARAMS, NOT_CACHEABLE, JsonRpcError, McpRequest
 from api.views import query
 from connectors.mcp.protocol import Message
@@ -14,7 +14,7 @@ from search import health
 
 
 class Mode(msgspec.Struct):
-    mode: Literal["all", "search"] = "all"
+    mode: ToolMode | None = None
 
 
 async def answer(mcp: McpRequest) -> Message:
@@ -27,6 +27,7 @@ async def answer(mcp: McpRequest) -> Message:
         visible = visible_tools(mcp.snapshot, mcp.listing_caller())
         return [table.definition(tool, "mcp") for tool in visible]
 
-    searching = query(mcp.http, Mode).mode == "search"
-    tools = builtin_tools.FOR_SEARCH if searching else await asyncio.to_thread(definitions)
-    return {"tools": [*tools, *builtin_tools.FOR_ALL], **(NOT_CACHEABLE if mcp.stateless else {})}
+    searching = builtin_tools.is_search_mode(mcp.caller, query(mcp.http, Mode).mode)
+    tools = [] if searching else await asyncio.to_thread(definitions)
+    tools += builtin_tools.definitions("mcp", searching=searching)
+    return {"tools": tools, **(NOT_CACHEABLE if mcp.stateless else {})}

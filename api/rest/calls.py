@@ -1,5 +1,6 @@
 """Making a call, following it, and cancelling it."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
@@ -7,14 +8,17 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter
 
 from acl.actors import AgentActor
-from api import envelope, openapi, sse
+from acl.callers import Caller
+from api import builtin_tools, envelope, openapi, sse
 from api.authentication import wait_for_call
 from api.views import AgentAPIView, query, reply
-from gateway import pipeline
+from gateway import outcomes, pipeline
 from gateway.calls import actions, polling
-from gateway.invocation import Request
-from gateway.outcomes import Refusal
+from gateway.invocation import MODEL_INTERFACES, Request
+from gateway.outcomes import Outcome, Refusal
 from gateway.results import release
+from gateway.snapshot import Snapshot
+from runtime.errors import BackendUnavailable
 from runtime.orm_threads import run_orm
 from runtime.streams import Stream
 
@@ -70,10 +74,10 @@ class CallState(AgentAPIView):
         replies=openapi.EVERY_REPLY,
     )
     async def get(self, request: HttpRequest, call_id: str) -> HttpResponse:
-        found = await wait_for_call(
+        snapshot, caller, stored = await wait_for_call(
             request, self.snapshot, self.caller, call_id, query(request, Wait).wait
         )
-        return reply(await release.poll(*found))
+        return reply(_with_notes(await release.poll(snapshot, caller, stored), stored.interface))
 
 
 class Cancel(AgentAPIView):
@@ -90,12 +94,39 @@ class Cancel(AgentAPIView):
         return reply(await release.poll(snapshot, caller, stored))
 
 
+@dataclass(slots=True)
+class _Context:
+    http: HttpRequest
+    snapshot: Snapshot
+    caller: Caller
+
+
 async def _call(view: AgentAPIView, interface: str, http: HttpRequest) -> HttpResponseBase:
     snapshot, caller, stream = view.snapshot, view.caller, Stream() if sse.is_wanted(http) else None
     try:
         body = envelope.parse(http.body, envelope.Envelope)
         request = envelope.to_request(interface, body, http.META, len(http.body), stream)
+        request = builtin_tools.unwrap(request)
     except Refusal as refusal:
         return reply(await pipeline.refuse(snapshot, caller, Request(interface), refusal))
-    outcome = pipeline.handle(snapshot, caller, request)
+    outcome = _answer(_Context(http, snapshot, caller), request)
     return await sse.respond(stream, outcome) if stream else reply(await outcome)
+
+
+async def _answer(context: _Context, request: Request) -> Outcome:
+    if request.name not in builtin_tools.HANDLERS:
+        outcome = await pipeline.handle(context.snapshot, context.caller, request)
+        return _with_notes(outcome, request.interface)
+    try:
+        return _with_notes((await builtin_tools.run(context, request)).outcome, request.interface)
+    except Refusal as refusal:
+        return await pipeline.refuse(context.snapshot, context.caller, request, refusal)
+    except BackendUnavailable as error:
+        return outcomes.unavailable(error)
+
+
+def _with_notes(outcome: Outcome, interface: str) -> Outcome:
+    """A reply that a model reads names the built-in tool to call next."""
+    if interface in MODEL_INTERFACES and (notes := builtin_tools.notes(outcome)):
+        outcome.message = " ".join([outcome.message or "", *notes]).lstrip()
+    return outcome

@@ -2,20 +2,22 @@
 
 import asyncio
 from hashlib import sha256
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from django.http import HttpRequest, HttpResponse
 from django.utils.cache import get_conditional_response
 
 from acl.callers import Caller
-from api import openapi
+from acl.specs import ToolMode
+from api import builtin_tools, openapi
 from api.views import AgentAPIView, json_response, query
 from connectors.base import Effect
 from gateway.checks.visibility import visible_tools
 from gateway.outcomes import Code, Refusal
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
+from registry.tool_formats import Format
 from runtime import jsontext, subschemas
 from search import finder, health
 
@@ -30,7 +32,14 @@ class Filter(msgspec.Struct):
 
 
 class ToolFilter(Filter):
-    format: Literal["default", "openai", "anthropic", "gemini", "mcp"] = "default"
+    format: Format = "default"
+    mode: Annotated[ToolMode, msgspec.Meta(description="By default, the agent's own.")] | None = (
+        None
+    )
+    builtins: (
+        Annotated[bool, msgspec.Meta(description="By default, true unless there is a limit.")]
+        | None
+    ) = None
 
 
 class ToolList(msgspec.Struct):
@@ -62,10 +71,18 @@ class Tools(AgentAPIView):
     )
     async def get(self, request: HttpRequest) -> HttpResponse:
         wanted = query(request, ToolFilter)
-        tools, table = await _chosen(self.snapshot, self.caller, wanted), await health.current()
+        caller, table = _in_role(self.caller, wanted), await health.current()
+        # A program that sets a limit relies on getting no more than that.
+        with_builtins = wanted.limit is None if wanted.builtins is None else wanted.builtins
+        is_whole_list = with_builtins and not wanted.q.strip()
+        searching = is_whole_list and builtin_tools.is_search_mode(caller, wanted.mode)
+        tools = [] if searching else await _chosen(self.snapshot, caller, wanted)
 
         def listed() -> bytes:
-            return jsontext.dumps({"tools": [table.definition(t, wanted.format) for t in tools]})
+            definitions = [table.definition(tool, wanted.format) for tool in tools]
+            if searching or (tools and with_builtins):
+                definitions += builtin_tools.definitions(wanted.format, searching=searching)
+            return jsontext.dumps({"tools": definitions})
 
         response = json_response(await asyncio.to_thread(listed))
         response["ETag"] = etag = f'"{sha256(response.content).hexdigest()[:32]}"'
@@ -81,7 +98,8 @@ class Capabilities(AgentAPIView):
         replies={200: CapabilityList, **openapi.LISTING_ERRORS},
     )
     async def get(self, request: HttpRequest) -> HttpResponse:
-        tools = await _chosen(self.snapshot, self.caller, query(request, Filter))
+        wanted = query(request, Filter)
+        tools = await _chosen(self.snapshot, _in_role(self.caller, wanted), wanted)
         table = await health.current()
 
         def listed() -> bytes:
@@ -95,9 +113,12 @@ def require_role(role: str | None, held: frozenset[str]) -> None:
         raise Refusal(Code.DENIED, "You do not hold that role.")
 
 
-async def _chosen(snapshot: Snapshot, caller: Caller, wanted: Filter) -> list[Tool]:
+def _in_role(caller: Caller, wanted: Filter) -> Caller:
     require_role(wanted.role, caller.agent.roles_in(caller.restrictions.session_id or ""))
-    caller = caller.in_role(wanted.role or None)
+    return caller.in_role(wanted.role or None)
+
+
+async def _chosen(snapshot: Snapshot, caller: Caller, wanted: Filter) -> list[Tool]:
     if wanted.q.strip():
         return await finder.find(snapshot, caller, wanted.q, wanted.limit or MATCHES)
     return (await asyncio.to_thread(visible_tools, snapshot, caller))[: wanted.limit]

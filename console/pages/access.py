@@ -36,7 +36,7 @@ class AgentAdmin(ConfigObjectAdmin):
     spec = AgentSpec
     roles = _column(_("Roles"), "roles")
     layout = Layout(
-        first=["name", "description", "roles"],
+        first=["name", "description", "roles", "tool_mode"],
         folded={
             _("People who may sign in"): ["sign_in"],
             _("Profile and resources"): ["profile", "resource_hint"],

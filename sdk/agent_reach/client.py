@@ -9,7 +9,7 @@ import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypedDict, Unpack, get_args
+from typing import Any, ClassVar, Literal, Self, TypedDict, Unpack, get_args
 from urllib.parse import quote
 
 import httpx
@@ -35,6 +35,16 @@ class CallOptions(TypedDict, total=False):
     max_hops: int
     max_result_chars: int
     receiver: str
+
+
+class ListOptions(TypedDict, total=False):
+    # Only the tools that match this, best first.
+    q: str | None
+    limit: int | None
+    # By default, the agent's `tool_mode`.
+    mode: Literal["all", "search"] | None
+    # Whether to list the built-in tools. By default they are listed unless there is a limit.
+    builtins: bool | None
 
 
 class AsyncReachClient:
@@ -71,10 +81,10 @@ class AsyncReachClient:
         await self._transport.backend.close()
 
     async def list_available_tools(
-        self, role: str | None = None, *, q: str | None = None, limit: int | None = None
+        self, role: str | None = None, **options: Unpack[ListOptions]
     ) -> list[Tool]:
-        """The caller's tools, each ready for any vendor; with `q`, best match first."""
-        params = _without_none(role=role, q=q, limit=limit)
+        """The caller's tools, each ready for any vendor, and then the built-in tools."""
+        params = _without_none(role=role, **options)
         plain = await self._tools(params)
         forms: dict[Vendor, Json] = {}
         for vendor in get_args(Vendor):
@@ -90,15 +100,10 @@ class AsyncReachClient:
         ]
 
     async def tool_schemas(
-        self,
-        vendor: Vendor,
-        role: str | None = None,
-        *,
-        q: str | None = None,
-        limit: int | None = None,
+        self, vendor: Vendor, role: str | None = None, **options: Unpack[ListOptions]
     ) -> list[Json]:
         """The tools in one vendor's form, in one request."""
-        return await self._tools(_without_none(format=vendor, role=role, q=q, limit=limit))
+        return await self._tools(_without_none(format=vendor, role=role, **options))
 
     async def search(
         self, q: str = "", *, limit: int | None = None, role: str | None = None

@@ -13,7 +13,7 @@ import uuid
 from agent_reach import SYSTEM_PROMPT, ReachClient
 from openai import OpenAI
 
-MAX_TURNS = 10
+MAX_TURNS = 30
 
 model, reach = OpenAI(), ReachClient()
 tools = [tool.to_openai_schema() for tool in reach.list_available_tools()]

@@ -88,7 +88,7 @@ def test_a_rule_with_groups_applies_only_to_their_signed_in_members(world, kim):
     world.rule(allow=[name], groups=[team])
     tokens = world.sign_in(kim), world.sign_in(lee), program
     assert [error(world.call(name, key=token)) for token in tokens] == ["DENIED", None, "DENIED"]
-    listed = [len(world.get("/tools", token).json()["tools"]) for token in tokens]
+    listed = [len(world.get("/tools", token, builtins=False).json()["tools"]) for token in tokens]
     assert listed[1] == listed[0] + 1 == listed[2] + 1
 
     kim.groups.add(Group.objects.get(name=team))

@@ -60,7 +60,7 @@ def test_a_long_name_has_a_short_tool_name_that_every_endpoint_accepts(world):
     world.read("very_long_" * 8 + "one", endpoint="/one")
     world.read("very_long_" * 8 + "two", endpoint="/two")
 
-    tool_names = [tool["name"] for tool in world.get("/tools").json()["tools"]]
+    tool_names = [tool["name"] for tool in world.get("/tools", builtins=False).json()["tools"]]
 
     assert all(len(name) == 64 for name in tool_names)
     assert [world.call(name)["code"] for name in tool_names] == [0, 0]

@@ -21,7 +21,7 @@ STOCK = schema("sku", sku="string")
 def test_tools_come_in_each_vendors_format(world, vendor, name_at, schema_at):
     world.read("stock", input_schema=STOCK)
 
-    [tool] = world.get("/tools", format=vendor).json()["tools"]
+    [tool] = world.get("/tools", format=vendor, builtins=False).json()["tools"]
 
     assert name_at(tool) == f"{world.name}__stock"
     assert schema_at(tool)["required"] == ["sku"]

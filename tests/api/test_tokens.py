@@ -91,7 +91,7 @@ def test_a_scope_narrows_calls_and_listings(world):
     token = world.token(scope="*.kept")
 
     assert [world.call(name, key=token)["code"] for name in (kept, dropped)] == [0, 403]
-    assert len(world.get("/tools", token).json()["tools"]) == 1
+    assert len(world.get("/tools", token, builtins=False).json()["tools"]) == 1
 
 
 def test_a_wide_scope_grants_only_what_the_rules_allow(world):

@@ -252,7 +252,7 @@ def test_a_server_that_hangs_holds_up_no_other_and_leaves_no_doubt(world, offici
     world.declare(Connector, name=f"{world.name}_b", type="mcp", url=official)
     name = offer(world, "add", connector=f"{world.name}_b")
     assert world.call(name, {"a": 1, "b": 2})["data"] == {"sum": 3}
-    assert len(world.get("/tools").json()["tools"]) == 2
+    assert len(world.get("/tools", builtins=False).json()["tools"]) == 2
 
 
 def test_a_call_that_times_out_is_cancelled(world, server):

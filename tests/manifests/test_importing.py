@@ -55,7 +55,7 @@ def stored(world):
 
 
 def shown(world):
-    return [entry["description"] for entry in world.get("/tools").json()["tools"]]
+    return [entry["description"] for entry in world.get("/tools", builtins=False).json()["tools"]]
 
 
 @pytest.fixture

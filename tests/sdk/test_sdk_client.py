@@ -60,12 +60,13 @@ def test_both_clients_have_the_same_methods():
 def test_a_tool_has_each_vendors_form_and_a_change_shows_at_once(world, client):
     world.read(input_schema=schema("sku", sku="string"))
     for _ in range(2):  # the second time, from the ETag
-        [tool] = client.list_available_tools()
+        tools = client.list_available_tools()
         for vendor in ("openai", "anthropic", "gemini"):
             listed = world.get("/tools", format=vendor).json()["tools"]
-            assert [getattr(tool, f"to_{vendor}_schema")()] == listed
+            assert [getattr(tool, f"to_{vendor}_schema")() for tool in tools] == listed
     world.write()
-    assert len(client.list_available_tools()) == len(client.tool_schemas("openai")) == 2
+    assert len(client.list_available_tools()) == len(client.tool_schemas("openai")) == 5
+    assert len(client.list_available_tools(builtins=False)) == 2
 
 
 def test_search_puts_the_best_match_first(world, client):

@@ -50,7 +50,7 @@ def test_a_function_is_published_listed_and_called(world, agent, tmp_path):
     server.register(create_event)
 
     with server, ReachClient(endpoint=world.gateway.url, key=world.key) as client:
-        [tool] = [t.to_openai_schema() for t in client.list_available_tools(role=world.name)]
+        [tool, *_] = [t.to_openai_schema() for t in client.list_available_tools(role=world.name)]
         result = client.invoke(
             reach_name=name, payload={"title": "Review"}, metadata={"trace_id": "t-1"}
         )

@@ -96,11 +96,14 @@ def test_a_failing_tool_says_so_and_ranks_below_its_equal_until_it_recovers(worl
 
     eventually(lambda: found(world, "weather") == ["b", "a"])
 
-    listed = world.get("/tools", format="openai")
+    listed = world.get("/tools", format="openai", builtins=False)
     descriptions = [tool["function"]["description"] for tool in listed.json()["tools"]]
     assert ["Failing" in text for text in descriptions] == [True, False]
     world.call(name)
     eventually(lambda: health(world, name)["success_rate"] == 0.25)
-    assert world.get("/tools", format="openai").headers["ETag"] == listed.headers["ETag"]
+    assert (
+        world.get("/tools", format="openai", builtins=False).headers["ETag"]
+        == listed.headers["ETag"]
+    )
     world.call(name)
     eventually(lambda: health(world, name)["status"] == "ok")
