@@ -7,6 +7,7 @@ from yarl import URL
 
 from connectors.base import ACCOUNT_STATUSES, Answered, Credential, NotSent, SendError
 from connectors.http.access import Access
+from connectors.mcp import placeholders
 from connectors.mcp.protocol import STATELESS_REVISION, Transport
 from connectors.mcp.session import Session
 from connectors.mcp.specs import McpConfig
@@ -24,12 +25,13 @@ class SessionOpener:
     def __init__(
         self, config: McpConfig, reveal: Callable[[Credential], str], secrets: list[str]
     ) -> None:
-        self._config = config
+        self._config = config = placeholders.filled(config, reveal)
         self._env = config.env | {name: reveal(one) for name, one in config.secret_env.items()}
         # The connector must use this list as its own, because fetched tokens are added to it.
         self.secrets = secrets
         if config.url:
             self._access = Access(config.over_http(), reveal)
+            self._access.secrets += secrets
             self.secrets = self._access.secrets
         # Stdio servers are tried with `initialize` first. A process keeps state in any revision,
         # and some old servers exit on an unknown method.
@@ -56,7 +58,9 @@ class SessionOpener:
         env = self._env | (
             {config.user_token_env: token} if config.user_token_env and token else {}
         )
-        transport = StdioTransport(config.command, env, Redactor([*self.secrets, token]))
+        transport = StdioTransport(
+            config.command, config.cwd, env, Redactor([*self.secrets, token])
+        )
         await transport.start()
         return transport
 

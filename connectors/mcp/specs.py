@@ -9,12 +9,14 @@ from connectors.base import AccountAuth, Config, Credential, Variable
 from connectors.egress import WebUrl
 from connectors.http.specs import Auth, Headers, HttpConfig
 from connectors.http.tls import Tls
+from connectors.mcp import placeholders
 from runtime.specs import Count, FieldError
 
 _GOES_WITH = {
     "auth": "url",
     "headers": "url",
     "tls": "url",
+    "cwd": "command",
     "env": "command",
     "secret_env": "command",
     "user_token_env": "command",
@@ -26,13 +28,14 @@ def _words(command: Any) -> Any:
 
 
 class McpConfig(Config):
-    url: WebUrl | None = Field(None, description="The server's streamable HTTP endpoint.")
+    url: WebUrl | None = Field(None, description="The server's streamable HTTP or SSE endpoint.")
     auth: Auth | None = None
     headers: Headers = Field({}, description="Sent with every request.")
     tls: Tls | None = None
     command: Annotated[list[str], BeforeValidator(_words)] = Field(
         [], description="A program that speaks on stdio, and its arguments. Only in a manifest."
     )
+    cwd: str | None = Field(None, description="The folder in which the command runs.")
     env: dict[Variable, str] = Field({}, description="Variables for the command.")
     secret_env: dict[Variable, Credential] = Field(
         {}, description="Variables for the command that hold a secret."
@@ -60,6 +63,7 @@ class McpConfig(Config):
         if self.user_token_env in (*self.env, *self.secret_env):
             message = f"'{self.user_token_env}' is also in 'env' or 'secret_env'. Remove it there."
             raise FieldError(message, ("user_token_env",))
+        placeholders.check(self)
         return self
 
     def over_http(self) -> HttpConfig:
@@ -72,7 +76,9 @@ class McpConfig(Config):
             return self.over_http().origin()
         # A variable often names the host that the server sends a person's token to.
         variables = sorted(map("=".join, self.env.items())) if self.user_token_env else []
-        return f"stdio:{shlex.join([*variables, *self.command])}"
+        # The folder decides which program a relative path names.
+        folder = ["cd", self.cwd, "&&"] if self.cwd else []
+        return f"stdio:{shlex.join([*folder, *variables, *self.command])}"
 
     def account_auth(self) -> AccountAuth | None:
         if self.user_token_env:
@@ -80,7 +86,11 @@ class McpConfig(Config):
         return self.over_http().account_auth()
 
     def credentials(self) -> list[Credential]:
-        return [*self.over_http().credentials(), *self.secret_env.values()]
+        return [
+            *self.over_http().credentials(),
+            *self.secret_env.values(),
+            *placeholders.credentials(self),
+        ]
 
     def reads_host(self) -> bool:
         return bool(self.command) or super().reads_host()

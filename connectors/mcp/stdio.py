@@ -35,8 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class StdioTransport(Transport):
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], redact: Redactor) -> None:
-        self._command, self._redact = command, redact
+    def __init__(
+        self, command: Sequence[str], cwd: str | None, env: Mapping[str, str], redact: Redactor
+    ) -> None:
+        self._command, self._cwd, self._redact = command, cwd, redact
         self._env = {name: os.environ[name] for name in INHERITED if name in os.environ} | {**env}
         self._router = Router(self.notify)
         self._stderr = b""
@@ -48,7 +50,7 @@ class StdioTransport(Transport):
         assert watchdog.stdin
         self._watchdog_pipe = watchdog.stdin
         try:
-            child = _spawn(self._command, self._env, watchdog.pid, pipe)
+            child = _spawn(self._command, self._env, watchdog.pid, pipe, self._cwd)
         except NotSent:
             self._watchdog_pipe.close()
             raise
@@ -119,19 +121,25 @@ def _messages(line: bytes) -> list[Message]:
 
 
 def _spawn(
-    command: Sequence[str], env: Mapping[str, str], group: int, output: int
+    command: Sequence[str], env: Mapping[str, str], group: int, output: int, cwd: str | None = None
 ) -> subprocess.Popen[bytes]:
     try:
         process = subprocess.Popen(
             command,
             env=env,
+            cwd=cwd,
             process_group=group,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
         )
     except OSError as error:
-        raise NotSent(f"its command cannot be run: {error.strerror}", transient=False) from None
+        what = (
+            "its 'cwd' cannot be used"
+            if cwd and error.filename == cwd
+            else "its command cannot be run"
+        )
+        raise NotSent(f"{what}: {error.strerror}", transient=False) from None
     threading.Thread(target=process.wait, name="reaper", daemon=True).start()
     return process
 
