@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from connectors import egress
 from connectors.base import NotSent
 from connectors.http.client import CONNECT_TIMEOUT_S, TLS_REFUSED, UNREACHABLE
+from connectors.http.tls import extra_bundles, trust
 from connectors.servers import Server
 
 Connection = TypeVar("Connection")
@@ -73,12 +74,13 @@ def tls_context(server: Server) -> ssl.SSLContext | None:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     else:
         context.load_default_certs()
-        if server.ca:
-            context.load_verify_locations(cadata=server.ca)
+        trust(context, server.ca)
     return context
 
 
 def trusted_pem(server: Server) -> bytes:
     """The trusted certificates, for a library that has its own TLS and may not find them."""
     system = ssl.get_default_verify_paths().cafile
-    return server.ca.encode() + (Path(system).read_bytes() if system else b"")
+    files = [Path(system)] if system else []
+    files += filter(Path.is_file, extra_bundles())
+    return b"\n".join([server.ca.encode(), *map(Path.read_bytes, files)]).lstrip()

@@ -1,5 +1,6 @@
 """The egress check, which decides where the gateway may connect."""
 
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
@@ -56,6 +57,12 @@ def check_declared(host: str) -> None:
     """Reject a configured address that every call would be refused for."""
     if _always_refused(host):
         raise ValueError("Link-local and cloud metadata addresses are never called.")
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host.rstrip(".").rpartition(".")[2] == "localhost"
 
 
 def _is_listed(host: str, address: Address, entries: tuple[str, ...]) -> bool:

@@ -29,7 +29,7 @@ from connectors.base import (
 from connectors.egress import WebUrl
 from connectors.http import client, replies
 from connectors.http.access import Access
-from connectors.http.specs import Auth, Headers, HttpConfig
+from connectors.http.specs import Auth, ExtraAuth, Headers, HttpConfig
 from connectors.http.tls import Tls
 from runtime import jsontext
 
@@ -51,12 +51,13 @@ class A2aConfig(Config):
         None, pattern=r"^/[^/\s]\S*$|^/$", description="Where to call, if the card is wrong."
     )
     auth: Auth | None = None
+    extra_auth: ExtraAuth = Field([])
     headers: Headers = Field({}, description="Sent with every request.")
     tls: Tls | None = None
 
     def over_http(self) -> HttpConfig:
         keys: dict[str, Any] = {"auth": self.auth, "headers": self.headers, "tls": self.tls}
-        return HttpConfig.model_construct(base_url=self.url, **keys)
+        return HttpConfig.model_construct(base_url=self.url, extra_auth=self.extra_auth, **keys)
 
     def origin(self) -> str:
         return self.over_http().origin()

@@ -16,7 +16,7 @@ from connectors.base import Answered, Credential, NotSent
 from connectors.files import Payload, StreamedBody
 from connectors.http import client, replies
 from connectors.http.signing import Signing
-from connectors.http.specs import HttpConfig
+from connectors.http.specs import Auth, HttpConfig
 from connectors.http.tokens import TokenSource
 from runtime import tracing
 from runtime.jmespaths import pick
@@ -48,12 +48,9 @@ class Access:
             self.secrets += self._tokens.secrets
         elif auth and auth.type == "hmac":
             self._signing = auth.signing or Signing()
-        elif auth and auth.type == "basic":
-            pair = self._secret if auth.username is None else f"{auth.username}:{self._secret}"
-            self._secret = b64encode(pair.encode()).decode()
-            self.secrets += [self._secret, pair, _secret_half(pair)]
-        elif auth and not auth.query and not self._secret.isprintable():
-            raise NotSent("its credential holds a line break or control character")
+        elif auth:
+            self._secret = self._fixed_credential(auth, self._secret)
+        self._extra = [(one, self._fixed_credential(one, reveal(one))) for one in config.extra_auth]
         self._fixed_count = len(self.secrets)
 
     def with_token(self, token: str) -> Self:
@@ -87,11 +84,12 @@ class Access:
         sent = self._headers.copy()
         sent.update(headers)
         sent.update(tracing.headers())
-        if self._auth:
-            credential = credential or await self.credential(seconds)
-            url = self._add_credential(credential, url, sent)
+        for auth, value in self._extra:
+            url = _add_credential(auth, value, url, sent)
         if self._signing:
             sent.update(await self._signing.sign(self._secret, method, url, body))
+        elif self._auth and (credential := credential or await self.credential(seconds)):
+            url = _add_credential(self._auth, credential, url, sent)
         data: Any = body
         if isinstance(body, StreamedBody):
             data, sent["Content-Length"] = body.chunks(), str(body.size)
@@ -121,29 +119,37 @@ class Access:
             refusal.transient = True
         return refusal
 
-    def _add_credential(self, credential: str, url: URL, headers: CIMultiDict[str]) -> URL:
-        auth = self._auth
-        if auth is None or self._signing or (auth.is_connected and not credential):
-            return url
-        if auth.query:
-            own = f"{quote(auth.query, safe='')}="
-            # The query is joined as text, because yarl would re-encode the other parameters.
-            kept = [p for p in url.raw_query_string.split("&") if p and not p.startswith(own)]
-            query = "&".join([*kept, own + quote(credential, safe="")])
-            return URL(f"{url.with_query(None).with_fragment(None)}?{query}", encoded=True)
-        if auth.cookie:
-            cookies = f"{auth.cookie}={credential}", *headers.getall("Cookie", ())
-            headers["Cookie"] = "; ".join(cookies)
-        elif auth.header or auth.type == "api_key":
-            headers[auth.header or "X-API-Key"] = credential
-        else:
-            scheme = "Basic" if auth.type == "basic" else "Bearer"
-            headers["Authorization"] = f"{scheme} {credential}"
-        return url
+    def _fixed_credential(self, auth: Auth, secret: str) -> str:
+        """The form in which a secret is sent. Each form of it is added to `secrets`."""
+        self.secrets.append(secret)
+        if auth.type == "basic":
+            pair = secret if auth.username is None else f"{auth.username}:{secret}"
+            secret = b64encode(pair.encode()).decode()
+            self.secrets += [secret, pair, _secret_half(pair)]
+        elif not auth.query and not secret.isprintable():
+            raise NotSent("its credential holds a line break or control character")
+        return secret
 
     def _on_token(self, token: str) -> None:
         tokens = [*self.secrets[self._fixed_count :], token]
         self.secrets[self._fixed_count :] = tokens[-_TOKENS_REDACTED:]
+
+
+def _add_credential(auth: Auth, credential: str, url: URL, headers: CIMultiDict[str]) -> URL:
+    place, name = auth.place
+    if place == "query":
+        own = f"{quote(name, safe='')}="
+        # The query is joined as text, because yarl would re-encode the other parameters.
+        kept = [p for p in url.raw_query_string.split("&") if p and not p.startswith(own)]
+        query = "&".join([*kept, own + quote(credential, safe="")])
+        return URL(f"{url.with_query(None).with_fragment(None)}?{query}", encoded=True)
+    if place == "cookie":
+        headers["Cookie"] = "; ".join([f"{name}={credential}", *headers.getall("Cookie", ())])
+    elif auth.header or auth.type == "api_key":
+        headers[name] = credential
+    else:
+        headers[name] = f"{'Basic' if auth.type == 'basic' else 'Bearer'} {credential}"
+    return url
 
 
 def _secret_half(pair: str) -> str:

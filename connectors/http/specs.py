@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 from yarl import URL
 
 from connectors.base import AccountAuth, Config, Credential
@@ -21,6 +21,7 @@ RESERVED_HEADERS = frozenset({
 })  # fmt: skip
 _FETCHED = ("oauth2", "token_exchange")
 _CONNECTED = ("user_oauth", "user_token")
+_FIXED = ("api_key", "bearer", "basic")
 # For each key of `auth`, the types that it goes with.
 _AUTH_KEYS = {
     "username": ("basic",),
@@ -116,6 +117,15 @@ class Auth(Credential):
     def has_secret(self) -> bool:
         return bool(self.secret or self.key_env)
 
+    @property
+    def place(self) -> tuple[str, str]:
+        """Where the credential is sent: in a query, a cookie or a header, and under which name."""
+        if self.query:
+            return "query", self.query
+        if self.cookie:
+            return "cookie", self.cookie
+        return "header", self.header or ("X-API-Key" if self.type == "api_key" else "Authorization")
+
     def require_oauth_client(self) -> None:
         for key in _OAUTH_CLIENT_KEYS:
             if getattr(self, key) is None:
@@ -142,9 +152,37 @@ class Auth(Credential):
         return self
 
 
+def _fit_together(extra: list[Auth], info: ValidationInfo) -> list[Auth]:
+    main: Auth | None = info.data.get("auth")
+    taken = [" ".join(main.place).lower()] if main and main.type != "hmac" else []
+    for index, auth in enumerate(extra):
+        if auth.type not in _FIXED:
+            message = f"Give type '{auth.type}' under 'auth'. Here, use: {', '.join(_FIXED)}."
+            raise FieldError(message, (index, "type"))
+        if auth.parameter:
+            raise FieldError("'parameter' goes under 'auth' only.", (index, "parameter"))
+        if (place := " ".join(auth.place).lower()) in taken:
+            raise FieldError(f"Another credential is already sent in the {place}.", (index,))
+        taken.append(place)
+    return extra
+
+
+# A spec declares this after its `auth`, which the validator reads.
+ExtraAuth = Annotated[
+    list[Auth],
+    AfterValidator(_fit_together),
+    Field(
+        max_length=16,
+        description="More credentials for each request, such as: "
+        "[{type: api_key, header: X-App-Key, secret: app_key}].",
+    ),
+]
+
+
 class HttpConfig(Config):
     base_url: WebUrl = Field(description="Every endpoint is appended to this.")
     auth: Auth | None = None
+    extra_auth: ExtraAuth = Field([])
     headers: Headers = Field({}, description="Sent with every request.")
     tls: Tls | None = None
     error_when: Path | None = Field(
@@ -170,7 +208,8 @@ class HttpConfig(Config):
 
     def credentials(self) -> list[Credential]:
         own = self.auth if self.auth and self.auth.has_secret else None
-        return [given for given in (own, self.tls and self.tls.client_key) if given]
+        given = (own, *self.extra_auth, self.tls and self.tls.client_key)
+        return [credential for credential in given if credential]
 
     def account_auth(self) -> AccountAuth | None:
         if not ((auth := self.auth) and auth.is_connected):

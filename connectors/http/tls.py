@@ -1,8 +1,11 @@
 """TLS settings: a private certificate authority and a client certificate."""
 
+import os
 import secrets
 import ssl
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Annotated, Self
 
@@ -11,6 +14,30 @@ from pydantic import AfterValidator, Field, model_validator
 
 from connectors.base import Credential, NotSent
 from runtime.specs import FieldError, Spec
+
+# OpenSSL reads SSL_CERT_FILE and SSL_CERT_DIR itself. Other tools name their bundles in these.
+CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+
+def extra_bundles() -> list[Path]:
+    """The files and folders of authorities that the environment adds to the system's."""
+    named = {os.environ.get(name) for name in CA_VARIABLES} - {os.environ.get("SSL_CERT_FILE")}
+    return [Path(path) for path in named if path and Path(path).exists()]
+
+
+def trust(context: ssl.SSLContext, ca: str | None) -> ssl.SSLContext:
+    """Make a context trust the environment's authorities and `ca`, beside the system's."""
+    for path in extra_bundles():
+        context.load_verify_locations(*((None, path) if path.is_dir() else (path,)))
+    if ca:
+        context.load_verify_locations(cadata=ca)
+    return context
+
+
+@cache
+def default_context() -> ssl.SSLContext | bool:
+    """`True` stands for aiohttp's own context, which is already loaded."""
+    return trust(ssl.create_default_context(), None) if extra_bundles() else True
 
 
 def _certificates(pem: str) -> str:
@@ -41,10 +68,12 @@ class Tls(Spec):
             )
         return self
 
+    def anonymous_context(self) -> ssl.SSLContext:
+        """A context that presents no client certificate."""
+        return trust(ssl.create_default_context(), self.ca)
+
     def context(self, reveal: Callable[[Credential], str]) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        if self.ca:
-            context.load_verify_locations(cadata=self.ca)
+        context = self.anonymous_context()
         if self.client_certificate and self.client_key:
             try:
                 _load(context, self.client_certificate, reveal(self.client_key))
