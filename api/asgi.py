@@ -15,7 +15,7 @@ from django.http import StreamingHttpResponse
 from django.urls import Resolver404, get_resolver
 
 from api import urls
-from api.request import ClientDisconnected, LazyRequest, Message, Receive, Send
+from api.request import ClientDisconnected, LazyRequest, Message, Receive, Send, wait_for_disconnect
 from api.views import reply
 from gateway import outcomes, process
 from gateway.calls import pubsub
@@ -82,12 +82,8 @@ async def _send_stream(response: StreamingHttpResponse, send: Send) -> None:
 
 
 async def _until_caller_leaves(sending: Awaitable[None], receive: Receive) -> None:
-    async def wait_for_disconnect() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-
     sent = asyncio.ensure_future(sending)
-    disconnected = asyncio.ensure_future(wait_for_disconnect())
+    disconnected = asyncio.ensure_future(wait_for_disconnect(receive))
     try:
         await asyncio.wait([sent, disconnected], return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -1,12 +1,14 @@
 """A request on the fast path, whose body is read only as far as its endpoint allows."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from typing import Any
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpRequest
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -49,3 +51,20 @@ class LazyRequest(ASGIRequest):
         if message["type"] != "http.request":
             raise ClientDisconnected
         return message["body"], message["more_body"]
+
+
+async def wait_for_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+@contextmanager
+def on_disconnect(request: HttpRequest, callback: Callable[[], None]) -> Iterator[None]:
+    """Call `callback` if the client leaves during the block. The body must have been read."""
+    assert isinstance(request, LazyRequest)
+    watching = asyncio.create_task(wait_for_disconnect(request._receive))
+    watching.add_done_callback(lambda task: None if task.cancelled() else callback())
+    try:
+        yield
+    finally:
+        watching.cancel()

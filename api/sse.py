@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
 from django.http import HttpRequest, StreamingHttpResponse
@@ -14,11 +14,9 @@ from runtime.streams import Stream
 
 # Proxies drop a connection that stays silent.
 KEEP_ALIVE_S = 15
+KEEP_ALIVE = b": waiting\n\n"
 
 log = logging.getLogger(__name__)
-
-# Turns a chunk or the outcome into an event.
-Framing = Callable[[Any], Awaitable[bytes]]
 
 
 def is_wanted(request: HttpRequest) -> bool:
@@ -28,13 +26,6 @@ def is_wanted(request: HttpRequest) -> bool:
 
 async def respond(stream: Stream, call: Coroutine[Any, Any, Outcome]) -> StreamingHttpResponse:
     """A call that ends before any chunk keeps its own status; after one, it can only be 200."""
-    first = await start(stream, call)
-    status = (first.code or 200) if isinstance(first, Outcome) else 200
-    return response(stream, first, _framed, status)
-
-
-async def start(stream: Stream, call: Coroutine[Any, Any, Outcome]) -> Any:
-    """Start the call, and return its first chunk or its outcome."""
 
     async def run() -> None:
         try:
@@ -45,24 +36,22 @@ async def start(stream: Stream, call: Coroutine[Any, Any, Outcome]) -> Any:
         await stream.put(outcome)
 
     background.spawn(run())  # The call goes on even if the caller leaves.
-    return await _next(stream)
+    first = await _next(stream)
+    status = (first.code or 200) if isinstance(first, Outcome) else 200
+    return event_stream(_events(stream, first), status)
 
 
-def response(
-    stream: Stream, first: Any, framing: Framing, status: int = 200
-) -> StreamingHttpResponse:
+def event_stream(events: AsyncIterator[bytes], status: int = 200) -> StreamingHttpResponse:
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingHttpResponse(
-        _events(stream, first, framing), "text/event-stream", status, headers=headers
-    )
+    return StreamingHttpResponse(events, "text/event-stream", status, headers=headers)
 
 
-async def _events(stream: Stream, item: Any, framing: Framing) -> AsyncIterator[bytes]:
+async def _events(stream: Stream, item: Any) -> AsyncIterator[bytes]:
     try:
         while not isinstance(item, Outcome):
-            yield b": waiting\n\n" if item is ... else await framing(item)
+            yield KEEP_ALIVE if item is ... else event(b"chunk", jsontext.dumps(item))
             item = await _next(stream)
-        yield await framing(item)
+        yield event(b"result", jsontext.dumps(item))
     finally:
         stream.leave()
 
@@ -73,10 +62,6 @@ async def _next(stream: Stream) -> Any:
             return await stream.get()
     except TimeoutError:
         return ...
-
-
-async def _framed(item: Any) -> bytes:
-    return event(b"result" if isinstance(item, Outcome) else b"chunk", jsontext.dumps(item))
 
 
 def event(name: bytes, data: bytes) -> bytes:

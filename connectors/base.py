@@ -1,7 +1,7 @@
 """The interface of a connector: its config, its operations, `send`, and the errors of `send`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Hashable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
@@ -67,7 +67,7 @@ class AccountToken:
     # The id of the person whose account it is, or None for a shared account.
     person: int | None = None
     # It stays the same when the token is refreshed, and changes when an account is connected again.
-    account: Hashable = None
+    account: tuple[int, float] | None = None
 
 
 class Config(Spec):
@@ -131,6 +131,10 @@ class Outbound:
     # Set when the caller reads a stream. Await it with each chunk, and return any final result.
     # When it is None, return the chunks as a list.
     emit: Callable[[Any], Awaitable[None]] | None = None
+    # Set when the caller can put a question to its user, in these modes of MCP's elicitation. Await
+    # it with the question's params. It returns the result, or None if no answer came.
+    ask: Callable[[dict[str, Any]], Awaitable[dict[str, Any] | None]] | None = None
+    question_modes: tuple[str, ...] = ()
     # Identifies the caller, so that two callers never share an upstream session. It is never sent.
     caller: tuple[object, ...] = ()
     # The caller's session, and the id of the connector's row. Neither is sent.

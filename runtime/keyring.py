@@ -35,7 +35,7 @@ class Keyring:
         salt = os.urandom(_SALT)
         return b64encode(salt + self.cipher(salt).encrypt(_NONCE, plain, None)).decode()
 
-    def decrypt(self, encrypted_data: str) -> bytes:
+    def decrypt(self, encrypted_data: str | bytes) -> bytes:
         raw = b64decode(encrypted_data)
         return self.cipher(raw[:_SALT]).decrypt(_NONCE, raw[_SALT:], None)
 

@@ -15,7 +15,7 @@ from reach_project.database import use_settings
 from tests.harness import Installation, Upstream, scratch
 from tests.harness.installation import is_setting
 
-pytest_plugins = ["tests.harness.requirements"]
+pytest_plugins = ["tests.harness.requirements", "tests.harness.mcp_sessions"]
 
 SHARED = pytest.StashKey[Installation]()
 # These start first in a parallel run, so that no process is left alone with one at the end.

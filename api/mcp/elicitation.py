@@ -1,4 +1,4 @@
-"""URL elicitation: asking the client to open the link at which its user connects an account."""
+"""What a client can ask its user, and asking it to open the link that connects an account."""
 
 import asyncio
 import secrets
@@ -9,6 +9,8 @@ from typing import Any
 from api.mcp import messages
 from api.mcp.messages import JsonRpcError, McpRequest
 from api.request import LazyRequest
+from connectors.mcp.elicitation import ELICIT
+from connectors.mcp.protocol import Message
 from gateway import snapshot
 from gateway.checks import accounts
 from gateway.outcomes import Code, Outcome
@@ -19,21 +21,32 @@ URL_ELICITATION_REQUIRED = -32042
 # for the account. Most clients allow a call 60 seconds.
 HOLD_S = 20
 _POLL_S = 0.25
-_SESSION_REVISION = "2025-11-25"
-_SESSION_PREFIX = "url-elicitation."
+_MODES = ("form", "url")
+_MODES_OF_REVISION = {"2025-11-25": _MODES, "2025-06-18": ("form",)}
 _REQUEST_KEY = "connect"
 
 
-def session_id(mcp: McpRequest) -> str | None:
-    """The session id to give in reply to `initialize`, if any.
+def new_session_id(mcp: McpRequest) -> str:
+    """The session id to give in reply to `initialize`.
 
-    A 2025-11-25 client declares its capabilities only there, but it repeats a session id with each
+    Such a client declares its capabilities only there, but it repeats a session id with each
     request. So the id records the declaration. It grants nothing, and no process stores it.
     """
-    match mcp.params.capabilities:
-        case {"elicitation": declared} if _declares_url(declared):
-            return _SESSION_PREFIX + secrets.token_urlsafe(16)
-    return None
+    capabilities = mcp.params.capabilities
+    declared = capabilities.get("elicitation") if isinstance(capabilities, dict) else None
+    return ".".join([*_modes_in(declared), secrets.token_urlsafe(16)])
+
+
+def declared_modes(mcp: McpRequest) -> tuple[str, ...]:
+    """The modes of elicitation that the client supports."""
+    if mcp.stateless:
+        return _modes_in(mcp.meta.client and mcp.meta.client.elicitation)
+    recorded = mcp.http.META.get("HTTP_MCP_SESSION_ID", "").split(".")[:-1]
+    return tuple(mode for mode in _MODES_OF_REVISION.get(mcp.revision, ()) if mode in recorded)
+
+
+def input_required(requests: Message, state: str) -> Message:
+    return {"resultType": "input_required", "inputRequests": requests, "requestState": state}
 
 
 def reply(mcp: McpRequest, outcome: Outcome) -> bytes | None:
@@ -47,9 +60,8 @@ def reply(mcp: McpRequest, outcome: Outcome) -> bytes | None:
     message = f"Connect your '{connector}' account, so that this tool can act as you."
     params = {"mode": "url", "url": url, "message": message}
     if mcp.stateless:
-        requests = {_REQUEST_KEY: {"method": "elicitation/create", "params": params}}
-        result = {"inputRequests": requests, "requestState": connector}
-        return mcp.reply({"resultType": "input_required", **result})
+        requests = {_REQUEST_KEY: {"method": ELICIT, "params": params}}
+        return mcp.reply(input_required(requests, connector))
     # Some clients show a model only the error's message, so that holds the link too.
     asked = [params | {"elicitationId": outcome.metadata.call_id or secrets.token_hex(16)}]
     error = JsonRpcError(URL_ELICITATION_REQUIRED, str(outcome.message), elicitations=asked)
@@ -82,15 +94,12 @@ async def wait_for_account(mcp: McpRequest) -> bool:
 
 def _may_ask(mcp: McpRequest) -> bool:
     """A client is asked once for each call, and never about the stored call that it waits for."""
-    if mcp.params.name == messages.WAIT_TOOL:
-        return False
-    if mcp.stateless:
-        client = mcp.meta.client
-        return _declares_url(client and client.elicitation) and mcp.params.request_state is None
-    session: str = mcp.http.META.get("HTTP_MCP_SESSION_ID", "")
-    return mcp.revision == _SESSION_REVISION and session.startswith(_SESSION_PREFIX)
+    is_new = mcp.params.name != messages.WAIT_TOOL and mcp.params.request_state is None
+    return is_new and "url" in declared_modes(mcp)
 
 
-def _declares_url(declared: Any) -> bool:
+def _modes_in(declared: Any) -> tuple[str, ...]:
     """An `elicitation` that names no mode declares only forms."""
-    return isinstance(declared, dict) and isinstance(declared.get("url"), dict)
+    if not isinstance(declared, dict):
+        return ()
+    return tuple(mode for mode in _MODES if isinstance(declared.get(mode), dict)) or ("form",)

@@ -1,29 +1,25 @@
-"""`tools/call`: one request to the pipeline, its progress, and a short wait if it has not ended."""
+"""`tools/call`: one request to the pipeline, and a short wait if it has not ended."""
 
 from contextlib import suppress
 from typing import Any
 
-from django.http import HttpResponseBase
 from msgspec import UNSET
 
-from api import envelope, sse
+from api import envelope
 from api.mcp import builtin_tools, content, elicitation, messages, tasks
 from api.mcp.content import ToolResult
 from api.mcp.messages import INVALID_PARAMS, JsonRpcError, McpRequest
-from api.views import json_response
-from connectors.mcp.protocol import PROGRESS, notification
 from gateway import outcomes, pipeline
 from gateway.checks.arguments import of_builtin_tool
 from gateway.invocation import Request
-from gateway.outcomes import Outcome, Refusal
+from gateway.outcomes import Refusal
 from gateway.results import release
-from runtime import jsontext
+from registry.catalogue import Tool
 from runtime.errors import BackendUnavailable
 from runtime.streams import Stream
 
 # Long enough for most queued calls, and far inside any client's time-out.
 HOLD_S = 2
-_PROGRESS_TYPES: dict[str, Any] = {"progress": int | float, "total": int | float, "message": str}
 
 
 async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
@@ -44,9 +40,7 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
     except BackendUnavailable as error:
         return ToolResult(outcomes.unavailable(error))
     outcome = await pipeline.handle(snapshot, caller, request)
-    catalogue = snapshot.catalogue
-    tool = catalogue.by_tool_name.get(request.name) or catalogue.tools.get(request.name)
-    return ToolResult(outcome, tool, by_name=name == request.name)
+    return ToolResult(outcome, _tool(mcp, request.name), by_name=name == request.name)
 
 
 async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
@@ -76,35 +70,15 @@ def _request(mcp: McpRequest, name: str, arguments: Any, stream: Stream | None) 
     }
     fields = {"tool_name": name, "arguments": arguments, "message_id": meta.message_id}
     body = envelope.convert(fields | {"metadata": metadata}, envelope.Envelope)
+    # Other connectors' chunks are the result itself, which a model must be given whole.
+    stream = stream if goes_to_mcp(mcp, name) else None
     return envelope.to_request("mcp", body, headers, len(mcp.params.arguments), stream)
 
 
-def wants_progress(mcp: McpRequest) -> bool:
-    """Other connectors' chunks are the result itself, which a model must be given whole."""
-    if mcp.meta.progress_token is None:
-        return False
-    tool = mcp.snapshot.catalogue.by_tool_name.get(mcp.params.name or "")
-    accepts = "text/event-stream" in mcp.http.META.get("HTTP_ACCEPT", "")
-    return accepts and tool is not None and tool.connector.spec.type == "mcp"
+def goes_to_mcp(mcp: McpRequest, name: str) -> bool:
+    return (tool := _tool(mcp, name)) is not None and tool.connector.spec.type == "mcp"
 
 
-async def respond_with_progress(mcp: McpRequest) -> HttpResponseBase:
-    stream, answers = Stream(), list[ToolResult]()
-
-    async def call() -> Outcome:
-        answers.append(await start(mcp, stream))
-        return answers[0].outcome
-
-    async def reply(outcome: Outcome) -> bytes:
-        return await finish(mcp, answers[0] if answers else ToolResult(outcome))
-
-    async def event(item: Any) -> bytes:
-        if isinstance(item, Outcome):
-            return sse.event(b"message", await reply(item))
-        valid = {k: item[k] for k, kind in _PROGRESS_TYPES.items() if isinstance(item.get(k), kind)}
-        message = notification(PROGRESS, progressToken=mcp.meta.progress_token, **valid)
-        return sse.event(b"message", jsontext.dumps(message)) if "progress" in valid else b""
-
-    if isinstance(first := await sse.start(stream, call()), Outcome):
-        return json_response(await reply(first))
-    return sse.response(stream, first, event)
+def _tool(mcp: McpRequest, name: str) -> Tool | None:
+    catalogue = mcp.snapshot.catalogue
+    return catalogue.by_tool_name.get(name) or catalogue.tools.get(name)

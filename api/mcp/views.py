@@ -11,9 +11,10 @@ from drf_spectacular.utils import extend_schema
 
 from acl.callers import Caller
 from api.authentication import authenticate
-from api.mcp import elicitation, messages, methods, tool_calls
+from api.mcp import answers, cancellation, elicitation, messages, methods, relay, tool_calls
 from api.mcp.messages import INVALID_REQUEST, JsonRpcError, RpcMessage
 from api.views import AgentAPIView, json_response, reply
+from connectors.mcp.protocol import CANCELLED
 from gateway import pipeline
 from gateway.invocation import Request
 from gateway.outcomes import Code, Outcome, Refusal
@@ -35,8 +36,8 @@ class Mcp(AgentAPIView):
             return _error_response(error)
         if isinstance(found, RpcMessage):
             return await _answer(request, snapshot, caller, found, alone=True)
-        answers = [_answer(request, snapshot, caller, message, alone=False) for message in found]
-        responses = await asyncio.gather(*answers)
+        replies = [_answer(request, snapshot, caller, message, alone=False) for message in found]
+        responses = await asyncio.gather(*replies)
         bodies = [one.content for one in responses if isinstance(one, HttpResponse) and one.content]
         return json_response(b"[%s]" % b",".join(bodies)) if bodies else HttpResponse(status=202)
 
@@ -51,19 +52,25 @@ async def _answer(
 ) -> HttpResponseBase:
     method = message.method or ""
     if method.startswith("notifications/") and message.request_id is None:
+        if method == CANCELLED:
+            cancellation.announce(http, caller, message)
+        return HttpResponse(status=202)
+    if alone and not method and await answers.take_response(http, caller):
         return HttpResponse(status=202)
     try:
         mcp = await messages.parse_request(http, snapshot, caller, message)
         if method != "tools/call":
             response = json_response(await methods.answer(mcp, method))
-            if method == "initialize" and (session_id := elicitation.session_id(mcp)):
-                response["Mcp-Session-Id"] = session_id
+            if method == "initialize":
+                response["Mcp-Session-Id"] = elicitation.new_session_id(mcp)
             return response
+        if answers.continues_a_call(mcp):
+            return json_response(await answers.continue_call(mcp))
         if mcp.params.input_responses and await elicitation.wait_for_account(mcp):
             # Access may have ended during the wait.
             mcp = await messages.parse_request(http, *await authenticate(http), message)
-        if alone and tool_calls.wants_progress(mcp):
-            return await tool_calls.respond_with_progress(mcp)
+        if alone and relay.applies(mcp):
+            return await relay.respond(mcp)
         return json_response(await tool_calls.finish(mcp, await tool_calls.start(mcp)))
     except JsonRpcError as error:
         if method == "tools/call":

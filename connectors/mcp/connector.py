@@ -8,6 +8,8 @@ from functools import partial
 from time import monotonic
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from connectors.base import (
     AccountToken,
     BaseConnector,
@@ -15,8 +17,12 @@ from connectors.base import (
     Discovery,
     Outbound,
     SendError,
+    ToolFailed,
 )
-from connectors.mcp import discovery, results
+from connectors.mcp import discovery, forwarding, results
+from connectors.mcp.affinity import Affinity
+from connectors.mcp.elicitation import Questions
+from connectors.mcp.forwarding import QuestionHandler, SessionRequest
 from connectors.mcp.opener import SessionOpener
 from connectors.mcp.operations import McpOperation
 from connectors.mcp.pool import SessionPool
@@ -24,13 +30,18 @@ from connectors.mcp.protocol import (
     LIST_CHANGED,
     PROGRESS,
     Message,
+    NotificationHandler,
     RequestOptions,
     SessionExpired,
 )
 from connectors.mcp.session import Session
 from connectors.mcp.specs import McpConfig
+from connectors.redaction import Redactor
 
 _RELISTEN_S = 10
+# Waiting for a session takes at most this share of a call's time. Giving up before the deadline
+# proves that nothing was sent.
+_EARLY = 0.9
 _NO_TOKEN = AccountToken("")
 
 
@@ -45,33 +56,57 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
         self.secrets = self._opener.secrets
         # The token that `discover` and `watch` use. A call brings its own.
         self._own_token = ""
-        self._pool = self._new_pool()
+        self._first_secrets = list(self.secrets)
+        self._make_pool()
 
     async def send(self, operation: McpOperation, outbound: Outbound) -> Any:
-        deadline = monotonic() + outbound.seconds_left
+        deadline, questions = monotonic() + outbound.seconds_left, Questions(outbound)
+        method, params = operation.request(outbound.arguments)
+
+        async def send_round(answers: Message) -> Message:
+            request = SessionRequest(
+                outbound.caller,
+                outbound.token or _NO_TOKEN,
+                method,
+                params | answers,
+                outbound.is_write,
+                deadline - monotonic(),
+                _header_params(operation, outbound.arguments),
+                questions.capabilities,
+                wants_progress=outbound.emit is not None,
+            )
+            on_progress = partial(_emit_progress, outbound)
+            return await self._send_to_holder(
+                outbound.connector, request, on_progress, questions.ask
+            )
+
         try:
-            result = await self._call(operation, outbound, deadline)
-        except SessionExpired:
-            result = await self._call(operation, outbound, deadline)
-        return await results.read_result(operation, result, outbound)
+            data = await results.read_result(
+                operation, await questions.complete(send_round), outbound
+            )
+        except ToolFailed as error:
+            questions.explain(error)
+            raise
+        questions.explain(None)
+        return data
 
     def with_token(self, token: str) -> Self:
         other = copy(self)
         other._own_token, other.secrets = token, [*self.secrets, token]
-        other._pool = other._new_pool()
+        other._make_pool()
         return other
 
     async def probe(self) -> None:
         await self.discover()
 
     async def discover(self) -> Discovery:
-        async with aclosing(await self._open(self._own_token)) as session:
+        async with aclosing(await self._opener.open_session(self._own_token)) as session:
             return await discovery.discover(session, self.config)
 
     async def watch(self, on_tools: Callable[[Discovery], Awaitable[None]], seconds: float) -> None:
         """For `seconds`, report the server's tools: first at once, then on each change."""
         changed = asyncio.Event()
-        async with aclosing(await self._open(self._own_token)) as session:
+        async with aclosing(await self._opener.open_session(self._own_token)) as session:
             listening = asyncio.create_task(_listen(session, changed))
             try:
                 with suppress(TimeoutError):
@@ -85,30 +120,65 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
                 listening.cancel()
 
     async def close(self) -> None:
-        await self._pool.close()
+        await asyncio.gather(self._pool.close(), self._affinity.close())
 
-    def _new_pool(self) -> SessionPool:
-        return SessionPool(self._open, self.config.max_sessions or (256 if self.config.url else 8))
+    def _make_pool(self) -> None:
+        limit = self.config.max_sessions or (256 if self.config.url else 8)
+        self._pool = SessionPool(self._opener.open_session, limit)
+        serve = partial(forwarding.serve, send_here=self._send_here, redact=self._redact_fetched)
+        revision = self.config.model_dump(mode="json"), self._first_secrets
+        self._affinity = Affinity(self._pool, revision, serve)
 
-    async def _call(self, operation: McpOperation, outbound: Outbound, deadline: float) -> Message:
-        caller = () if self.config.share_session else outbound.caller
-        # Giving up just before the deadline proves that nothing was sent.
-        seconds = (deadline - monotonic()) * 0.9
-        pooled = await self._pool.acquire(caller, outbound.token or _NO_TOKEN, seconds)
-        try:
-            options = RequestOptions(
-                partial(_emit_progress, outbound.emit) if outbound.emit else None,
-                outbound.is_write,
-                deadline - monotonic(),
-                _header_params(operation, outbound.arguments),
-                caller=outbound.caller,
+    async def _send_to_holder(
+        self,
+        connector: int,
+        request: SessionRequest,
+        on_progress: NotificationHandler,
+        ask: QuestionHandler,
+    ) -> Message:
+        """Any process may send to a server that keeps no state, or for a connector with no row."""
+        if connector and not (self.config.share_session or self._pool.is_stateless(request.token)):
+            began = monotonic()
+            pipe = await self._affinity.find(
+                connector, request.key, began + request.seconds * _EARLY
             )
-            return await pooled.session.request(*operation.request(outbound.arguments), options)
-        finally:
-            self._pool.release(pooled)
+            request = replace(request, seconds=request.seconds - (monotonic() - began))
+            if pipe:
+                return await forwarding.send(pipe, request, on_progress, ask)
+        return await self._send_here(request, on_progress, ask)
 
-    async def _open(self, token: str = "") -> Session:
-        return await self._opener.open_session(token)
+    async def _send_here(
+        self, request: SessionRequest, on_progress: NotificationHandler, ask: QuestionHandler
+    ) -> Message:
+        deadline = monotonic() + request.seconds
+        caller = () if self.config.share_session else request.caller
+
+        async def attempt() -> Message:
+            pooled = await self._pool.acquire(
+                caller, request.token, (deadline - monotonic()) * _EARLY
+            )
+            try:
+                options = RequestOptions(
+                    on_progress if request.wants_progress else None,
+                    request.is_write,
+                    deadline - monotonic(),
+                    request.header_params,
+                    ask,
+                    request.capabilities,
+                    request.caller,
+                )
+                return await pooled.session.request(request.method, request.params, options)
+            finally:
+                self._pool.release(pooled)
+
+        with self._affinity.in_use(request.key):
+            with suppress(SessionExpired):
+                return await attempt()
+            return await attempt()
+
+    def _redact_fetched(self, data: Any) -> Any:
+        fetched = [secret for secret in self.secrets if secret not in self._first_secrets]
+        return Redactor(fetched)(data) if fetched else data
 
 
 def _header_params(operation: McpOperation, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -122,9 +192,11 @@ def _header_params(operation: McpOperation, arguments: dict[str, Any]) -> dict[s
     return params
 
 
-async def _emit_progress(emit: Callable[[Any], Awaitable[None]], message: Message) -> None:
-    if message["method"] == PROGRESS and isinstance(params := message.get("params"), dict):
-        await emit({key: params[key] for key in ("progress", "total", "message") if key in params})
+async def _emit_progress(outbound: Outbound, message: Message) -> None:
+    params = message.get("params")
+    if outbound.emit and message["method"] == PROGRESS and isinstance(params, dict):
+        keys = ("progress", "total", "message")
+        await outbound.emit({key: params[key] for key in keys if key in params})
 
 
 async def _listen(session: Session, changed: asyncio.Event) -> None:

@@ -19,14 +19,14 @@ IDLE_S = 600
 _ALL_CALLERS = object()
 
 # The person whose token the session has, if any, and a caller.
-Owner = tuple[Hashable, Hashable]
+SessionKey = tuple[Hashable, Hashable]
 
 
 @dataclass(slots=True, eq=False)
 class PooledSession:
     """A session, open or opening, and the calls that hold it."""
 
-    owner: Owner
+    owner: SessionKey
     opening: asyncio.Task[Session]
     token: AccountToken
     calls: int = 0
@@ -56,7 +56,7 @@ class PooledSession:
 class SessionPool:
     def __init__(self, opener: Callable[[str], Coroutine[Any, Any, Session]], limit: int) -> None:
         self._opener, self._limit = opener, limit
-        self._sessions: dict[Owner, PooledSession] = {}
+        self._sessions: dict[SessionKey, PooledSession] = {}
         self._freed = asyncio.Event()
         self._sweeper: asyncio.TimerHandle | None = None
 
@@ -93,6 +93,18 @@ class SessionPool:
             if self._sessions.get(pooled.owner) is not pooled or pooled.is_dead:
                 self._retire(pooled)
 
+    def has(self, key: SessionKey) -> bool:
+        return key in self._sessions
+
+    def is_stateless(self, token: AccountToken) -> bool:
+        """Whether an open session with this token has shown that the server keeps no state."""
+        pooled = self._sessions.get((token.person, _ALL_CALLERS))
+        return bool(pooled and not pooled.is_dead)
+
+    def end(self, key: SessionKey) -> None:
+        if pooled := self._sessions.get(key):
+            self._retire(pooled)
+
     async def close(self) -> None:
         closing = [
             task for pooled in list(self._sessions.values()) if (task := self._retire(pooled))
@@ -122,7 +134,7 @@ class SessionPool:
             self._sweep()
         return pooled
 
-    def _set_owner(self, pooled: PooledSession, owner: Owner) -> None:
+    def _set_owner(self, pooled: PooledSession, owner: SessionKey) -> None:
         if self._sessions.get(pooled.owner) is pooled:
             self._sessions[owner] = self._sessions.pop(pooled.owner)
             pooled.owner = owner

@@ -6,7 +6,7 @@ A message may be lost, so subscribers and workers also poll the database.
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from runtime import background, redis
@@ -16,7 +16,7 @@ from runtime.errors import BackendUnavailable
 CHANNEL = "reach:calls"
 
 log = logging.getLogger(__name__)
-_listeners: dict[str, set[asyncio.Event]] = defaultdict(set)
+_listeners: dict[str, set[Callable[[], None]]] = defaultdict(set)
 _unsent: list[str] = []
 
 
@@ -35,14 +35,20 @@ def publish_blocking(call_ids: Collection[str]) -> None:
 @contextmanager
 def subscribe(call_id: str) -> Iterator[asyncio.Event]:
     """An event that is set whenever this call changes."""
-    event = asyncio.Event()
-    _listeners[call_id].add(event)
-    try:
+    with on_message(call_id, (event := asyncio.Event()).set):
         yield event
+
+
+@contextmanager
+def on_message(topic: str, callback: Callable[[], None]) -> Iterator[None]:
+    """A topic is a call's id, or any other word that `publish` is given."""
+    _listeners[topic].add(callback)
+    try:
+        yield
     finally:
-        _listeners[call_id].discard(event)
-        if not _listeners[call_id]:
-            del _listeners[call_id]
+        _listeners[topic].discard(callback)
+        if not _listeners[topic]:
+            del _listeners[topic]
 
 
 async def keep_listening() -> None:
@@ -55,9 +61,9 @@ async def _listen() -> None:
             await channel.subscribe(CHANNEL)
             while True:
                 message = await channel.get_message(timeout=60)
-                for call_id in message["data"].decode().split() if message and _listeners else ():
-                    for event in _listeners.get(call_id, ()):
-                        event.set()
+                for topic in message["data"].decode().split() if message and _listeners else ():
+                    for callback in _listeners.get(topic, ()):
+                        callback()
 
 
 async def _send() -> None:

@@ -52,7 +52,8 @@ async def execute(call: Invocation, guard: ConnectorGuard) -> Execution:
     except BackendUnavailable as unavailable:
         return Execution(outcomes.unavailable(unavailable))
 
-    is_long = call.request.background or call.request.stream
+    stream = call.request.stream
+    is_long = call.request.background or (stream and (stream.wants_chunks or stream.question_modes))
     timeout_ms = tool.spec.timeout_ms or (LONG_TIMEOUT_MS if is_long else TIMEOUT_MS)
     deadline = monotonic() + timeout_ms / 1000
     attempts, sent, in_doubt, may_refresh = 0, False, False, call.account is not None

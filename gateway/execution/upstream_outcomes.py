@@ -35,7 +35,7 @@ class TimedOut(PerhapsSent):
 
 class CallerLeft(PerhapsSent):
     def __init__(self) -> None:
-        super().__init__("the caller left", transient=False)
+        super().__init__("the caller stopped waiting", transient=False)
 
 
 def on_answer(tool: Tool, data: Any, outbound: Outbound, redact: Redactor) -> Outcome:
@@ -77,7 +77,7 @@ def on_error(tool: Tool, error: SendError, in_doubt: bool, redact: Redactor) -> 
         advice = "Give fewer or shorter ones."
         return outcomes.failure(Code.TOO_LARGE, f"Nothing was sent: {cause}. {advice}")
     if isinstance(error, CallerLeft):
-        return outcomes.failure(Code.CANCELLED, "The caller left before the stream ended.")
+        return outcomes.failure(Code.CANCELLED, "The caller left before the call ended.")
     if error.retry_after:
         details["retry_after"] = math.ceil(min(error.retry_after, 86400))
     said = f": {details['body'][:300]}" if details.get("body") else ""

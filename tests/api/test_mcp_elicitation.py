@@ -121,7 +121,8 @@ def test_a_client_that_takes_only_forms_gets_text(world, kim, declared):
     client = {"elicitation": declared}
     assert kim.link in words(call(world, world.read(), client=client))
     hello = post(world, "initialize", {"capabilities": client}, revision="2025-11-25")
-    assert "Mcp-Session-Id" not in hello.headers
+    session = {"Mcp-Session-Id": hello.headers["Mcp-Session-Id"]}
+    assert kim.link in words(call(world, world.read(), revision="2025-11-25", headers=session))
 
 
 def test_a_user_is_not_sent_to_connect_a_shared_account(world, kim):
