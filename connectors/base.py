@@ -186,6 +186,8 @@ class SendError(Exception):
         self.refused = False
         # The status with which the upstream answered, if it did.
         self.status: int | None = None
+        # The OAuth scopes that the upstream demanded, if it refused the token as too narrow.
+        self.required_scope = ""
 
 
 class NotSent(SendError):

@@ -17,3 +17,9 @@ def bearer_challenge(header: str) -> dict[str, str]:
         elif (scheme := (parts[1] or scheme).lower()) == "bearer" and item.isprintable():
             found[parts[2].lower()] = parts[3]
     return found
+
+
+def required_scope(header: str) -> str:
+    """The scopes that a challenge demands, if it says that the token's are not enough."""
+    challenge = bearer_challenge(header)
+    return challenge.get("scope", "") if challenge.get("error") == "insufficient_scope" else ""

@@ -72,5 +72,5 @@ def _handshake_error(error: SendError | TimeoutError, *, has_token: bool) -> Not
     cause = f"{error} to the MCP handshake" if isinstance(error, Answered) else str(error)
     not_sent = NotSent(cause, transient=error.transient, retry_after=error.retry_after)
     if has_token and error.status in ACCOUNT_STATUSES:
-        not_sent.status = error.status
+        not_sent.status, not_sent.required_scope = error.status, error.required_scope
     return not_sent

@@ -11,6 +11,7 @@ from yarl import URL
 from connectors.base import Answered, NotSent, PerhapsSent, SendError, ToolFailed
 from connectors.http import client, replies, streams, styles
 from connectors.http.access import Access
+from connectors.http.challenges import required_scope
 from connectors.http.streams import EVENTS, Position
 from connectors.mcp import protocol
 from connectors.mcp.protocol import (
@@ -128,6 +129,8 @@ class HttpTransport(Transport):
             if self._session and (response.status == 404 or not is_write):
                 return SessionExpired()
         refusal = await replies.refusal(response)
+        if response.status == 403:
+            refusal.required_scope = required_scope(response.headers.get("WWW-Authenticate", ""))
         if response.status in (400, 404):
             # The stateless revision sends a running tool's JSON-RPC error under these statuses.
             error = protocol.error_in(jsontext.loads_or_text(refusal.body))

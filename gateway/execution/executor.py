@@ -19,7 +19,7 @@ from connectors.base import (
 from connectors.files import Files
 from gateway import outcomes
 from gateway.checks import delegation
-from gateway.execution import retries, streaming, token_refresh, upstream_outcomes
+from gateway.execution import retries, step_up, streaming, token_refresh, upstream_outcomes
 from gateway.execution.call_files import files_for
 from gateway.execution.circuit_breaker import ConnectorGuard
 from gateway.execution.upstream_outcomes import TimedOut
@@ -81,6 +81,9 @@ async def execute(call: Invocation, guard: ConnectorGuard) -> Execution:
                     # The upstream did nothing, so this attempt uses up no budget or message id.
                     return Execution(no_token, attempts, sent)
                 may_retry = False
+        scope = "" if in_doubt else error.required_scope
+        if scope and (link := await step_up.ask_to_connect_again(call, scope)):
+            return Execution(link, attempts, sent)
         sent |= had_effects or not isinstance(error, NotSent)
         if isinstance(error, Answered) and error.status in (429, 503) and not is_personal:
             guard.record_overload(began, error.retry_after)

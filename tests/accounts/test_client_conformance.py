@@ -18,14 +18,16 @@ from tests.harness.requirements import require_program
 from tests.harness.world import World, error
 
 OAUTH = {"type": "user_oauth"}
-# The number of authorization scenarios in each of the suite's groups.
-SUITES = {"auth": 14, "draft": 11}
-EXPECTED = {
-    # It wants a fixed https address as the client's id. The tests' gateway is on plain HTTP.
-    "cimd-client-id-used",
-    # A 403 to a call does not yet ask the person to connect again.
-    "scope-step-up-escalation",
+# The options of each run, and the number of authorization scenarios in it.
+RUNS = {
+    "--suite auth --spec-version 2025-11-25": 14,
+    "--suite auth --spec-version 2026-07-28": 14,
+    "--suite draft": 11,
+    "--scenario auth/2025-03-26-oauth-metadata-backcompat": 1,
+    "--scenario auth/client-credentials-basic": 1,
 }
+# This check wants the suite's own https address as the client's id. Ours is under our public URL.
+EXPECTED_WARNING = "cimd-client-id-used", "WARNING"
 # The suite starts this for each scenario. It hands the scenario to the test, and waits.
 RELAY = """
 import json, os, socket, sys
@@ -45,8 +47,8 @@ def play(gateway, upstream, url, scenario, context):
         found = httpx.get(
             issuer["authorization_servers"][0] + SERVER_METADATA, trust_env=False
         ).json()
-        auth = OAUTH | {
-            "authorize_url": found["authorization_endpoint"],
+        for_people = OAUTH | {"authorize_url": found["authorization_endpoint"]}
+        auth = ({"type": "oauth2"} if "client-credentials" in scenario else for_people) | {
             "token_url": found["token_endpoint"],
             "client_id": context["client_id"],
             "secret": world.name,
@@ -63,8 +65,8 @@ def play(gateway, upstream, url, scenario, context):
                 return
 
 
-@pytest.mark.parametrize("suite", SUITES)
-def test_the_authorization_scenarios_pass(gateway, upstream, tmp_path, suite):
+@pytest.mark.parametrize("selection", RUNS)
+def test_the_authorization_scenarios_pass(gateway, upstream, tmp_path, selection):
     require_program("node")
     (tmp_path / "relay.py").write_text(RELAY)
 
@@ -82,14 +84,14 @@ def test_the_authorization_scenarios_pass(gateway, upstream, tmp_path, suite):
     with Upstream() as driver:
         driver.reply(answer)
         relay = shlex.join([sys.executable, "-IS", str(tmp_path / "relay.py"), str(driver.port)])
-        options = ["--command", relay, "--suite", suite, "--timeout", "120000", "-o", tmp_path]
+        options = ["--command", relay, *selection.split(), "--timeout", "120000", "-o", tmp_path]
         done = subprocess.run(
             [require_program("conformance"), "client", *options], capture_output=True, text=True
         )
 
     reports = [json.loads(path.read_text()) for path in tmp_path.glob("auth/*/checks.json")]
-    assert len(reports) == SUITES[suite], done.stdout + done.stderr
+    assert len(reports) == RUNS[selection], done.stdout + done.stderr
     for checks in reports:
-        faults = [check for check in checks if check["status"] in ("FAILURE", "WARNING")]
-        assert [check for check in faults if check["id"] not in EXPECTED] == []
+        results = {(check["id"], check["status"]) for check in checks} - {EXPECTED_WARNING}
+        assert {one for one in results if one[1] in ("FAILURE", "WARNING")} == set()
         assert any(check["status"] == "SUCCESS" for check in checks)

@@ -18,6 +18,7 @@ from tests.harness.oauth_upstream import (
     Connecting,
     OAuthUpstream,
 )
+from tests.harness.world import error
 
 OAUTH = {"type": "user_oauth"}
 
@@ -109,6 +110,29 @@ def test_connecting_again_adds_the_scopes_that_the_server_demanded(world, server
     mcp.connect(world, url=server.mcp.url, auth=OAUTH | {"scope": "read"})
     assert not note_missing_scope(account.pk, "admin")
     assert kim.connect().scope == "read"
+
+
+@pytest.mark.parametrize("at_handshake", [False, True])
+def test_a_call_that_needs_more_scopes_asks_once_to_connect_again(world, server, kim, at_handshake):
+    server.challenge = 'Bearer scope="read"'
+    kim.connect()
+    key, tool = world.token(user=kim.person.username), f"{world.name}.ping"
+
+    def demand(scope):
+        challenge = f'Bearer error="insufficient_scope", scope="{scope}"'
+        refusal = Reply(403, headers={"WWW-Authenticate": challenge})
+        server.mcp.on_call = lambda request: refusal
+        server.instead.update({"/mcp": refusal} if at_handshake else {})
+        try:
+            return world.call(tool, {}, key)
+        finally:
+            server.instead.clear()
+
+    asked = demand("write")
+    assert error(asked) == "CONNECT_REQUIRED"
+    assert kim.link() in asked["message"]
+    assert kim.connect().scope == "read write"
+    assert error(demand("write")) == "UPSTREAM_ERROR"
 
 
 FAULTS = {
