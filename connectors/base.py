@@ -151,6 +151,8 @@ class Outbound:
     reply_content: list[Any] | None = None
     reply_headers: dict[str, str] | None = None
     reply_message: str = ""
+    # An MCP tool's result as it came, with stored files in place of its Base64.
+    reply_original: dict[str, Any] | None = None
     # `send` may clear this when its result is one document. A list is then not searched for a
     # secret that is split across its items, which saves time on long lists.
     may_be_chunks: bool = True

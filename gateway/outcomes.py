@@ -83,6 +83,8 @@ class Outcome(msgspec.Struct):
     content: list[Any] | UnsetType = UNSET
     # Headers of an HTTP reply, such as the link to its next page.
     headers: dict[str, str] | UnsetType = UNSET
+    # An MCP tool's result as it came. Only a call that was made at /mcp has it.
+    original: dict[str, Any] | UnsetType = UNSET
 
     def has_code(self, code: Code) -> bool:
         return self.error is not UNSET and self.error.code is code

@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from api.mcp import messages
+from api.builtin_tools import WAIT_TOOL
 from api.mcp.messages import JsonRpcError, McpRequest
 from api.request import LazyRequest
 from connectors.mcp.elicitation import ELICIT
@@ -94,7 +94,7 @@ async def wait_for_account(mcp: McpRequest) -> bool:
 
 def _may_ask(mcp: McpRequest) -> bool:
     """A client is asked once for each call, and never about the stored call that it waits for."""
-    is_new = mcp.params.name != messages.WAIT_TOOL and mcp.params.request_state is None
+    is_new = mcp.params.name != WAIT_TOOL and mcp.params.request_state is None
     return is_new and "url" in declared_modes(mcp)
 
 

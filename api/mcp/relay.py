@@ -10,7 +10,8 @@ from typing import Any
 from django.http import HttpResponseBase
 
 from api import sse
-from api.mcp import answers, cancellation, elicitation, messages, tool_calls
+from api.builtin_tools import CALL_TOOL
+from api.mcp import answers, cancellation, elicitation, tool_calls
 from api.mcp.content import ToolResult
 from api.mcp.messages import McpRequest
 from api.request import on_disconnect
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 def applies(mcp: McpRequest) -> bool:
     name = mcp.params.name or ""
-    return name == messages.CALL_TOOL or tool_calls.goes_to_mcp(mcp, name)
+    return name == CALL_TOOL or tool_calls.goes_to_mcp(mcp, name)
 
 
 async def respond(mcp: McpRequest) -> HttpResponseBase:

@@ -1,16 +1,14 @@
 """`tools/call`: one request to the pipeline, and a short wait if it has not ended."""
 
 from contextlib import suppress
-from typing import Any
 
-from msgspec import UNSET
+from msgspec.structs import replace
 
-from api import envelope
-from api.mcp import builtin_tools, content, elicitation, messages, tasks
+from api import builtin_tools, envelope
+from api.mcp import content, elicitation, tasks
 from api.mcp.content import ToolResult
 from api.mcp.messages import INVALID_PARAMS, JsonRpcError, McpRequest
 from gateway import outcomes, pipeline
-from gateway.checks.arguments import of_builtin_tool
 from gateway.invocation import Request
 from gateway.outcomes import Refusal
 from gateway.results import release
@@ -28,23 +26,23 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
         raise JsonRpcError(INVALID_PARAMS, "Name the tool in params.name.")
     try:
         arguments = envelope.parse_json(bytes(mcp.params.arguments), depth=1)
-        request = _request(mcp, name, arguments, stream)
-        if name == messages.CALL_TOOL:
-            inner = of_builtin_tool(request.arguments, builtin_tools.CallTool)
-            arguments = None if inner.arguments is UNSET else inner.arguments
-            request = _request(mcp, inner.name, arguments, stream)
+        request = builtin_tools.unwrap(mcp.to_request(name, arguments))
         if request.name in builtin_tools.HANDLERS:
-            return await builtin_tools.run(mcp, request)
+            answer = await builtin_tools.run(mcp, request)
+            return ToolResult(answer.outcome, answer.tool)
     except Refusal as refusal:
         return ToolResult(await pipeline.refuse(snapshot, caller, Request("mcp"), refusal))
     except BackendUnavailable as error:
         return ToolResult(outcomes.unavailable(error))
+    # Other connectors' chunks are the result itself, which a model must be given whole.
+    if stream and goes_to_mcp(mcp, request.name):
+        request = replace(request, stream=stream)
     outcome = await pipeline.handle(snapshot, caller, request)
     return ToolResult(outcome, _tool(mcp, request.name), by_name=name == request.name)
 
 
 async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
-    if answer.outcome.code == 202 and mcp.params.name != messages.WAIT_TOOL:
+    if answer.outcome.code == 202 and mcp.params.name != builtin_tools.WAIT_TOOL:
         # The call is stored whatever happens here, and its caller must be told that.
         with suppress(Refusal, BackendUnavailable):
             stored = await builtin_tools.wait_for_stored(
@@ -55,24 +53,6 @@ async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
             if not stored.pending:
                 answer.outcome = await release.poll(mcp.snapshot, mcp.caller, stored)
     return elicitation.reply(mcp, answer.outcome) or mcp.reply(await content.result(mcp, answer))
-
-
-def _request(mcp: McpRequest, name: str, arguments: Any, stream: Stream | None) -> Request:
-    """The same call as an envelope, so that every interface has the same limits."""
-    meta, headers = mcp.meta, mcp.http.META
-    if meta.traceparent:
-        headers = headers | {"HTTP_TRACEPARENT": meta.traceparent}
-    metadata = {
-        "role": mcp.role,
-        "session_id": mcp.session_id,
-        "trace_id": meta.trace_id or headers.get("HTTP_REACH_TRACE_ID"),
-        "user_hint": meta.user_hint or headers.get("HTTP_REACH_USER_HINT"),
-    }
-    fields = {"tool_name": name, "arguments": arguments, "message_id": meta.message_id}
-    body = envelope.convert(fields | {"metadata": metadata}, envelope.Envelope)
-    # Other connectors' chunks are the result itself, which a model must be given whole.
-    stream = stream if goes_to_mcp(mcp, name) else None
-    return envelope.to_request("mcp", body, headers, len(mcp.params.arguments), stream)
 
 
 def goes_to_mcp(mcp: McpRequest, name: str) -> bool:

@@ -108,7 +108,8 @@ def _not_callable(call: Invocation, code: Code) -> Outcome:
     tools, called = call.snapshot.catalogue.tools, call.request.name
     near = names.suggestions(names.interpretations(called)[0], tools)
     visible = [name for name in near if _may_see(call, name)][:5]
-    spelled = visible if call.request.interface == "reach" else list(map(names.tool_name, visible))
+    interface = call.request.interface
+    spelled = visible if interface == "reach" else [names.tool_name(n, interface) for n in visible]
     what = "There is no tool" if code is Code.NOT_FOUND else "You are not allowed to call"
     advice = f"Did you mean {' or '.join(spelled)}?" if spelled else "Use a tool from your list."
     return outcomes.failure(code, f"{what} '{called}'. {advice} {NO_DATA}", suggestions=visible)

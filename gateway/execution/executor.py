@@ -111,6 +111,8 @@ async def _attempt(call: Invocation, files: Files, seconds_left: float) -> Outco
     else:
         async with asyncio.timeout(seconds_left):
             data = await send()
+    if call.request.interface != "mcp":
+        outbound.reply_original = None
     redact = call.redact
     data = redact.result(data, may_be_chunks=outbound.may_be_chunks)
     return upstream_outcomes.on_answer(tool, data, outbound, redact)

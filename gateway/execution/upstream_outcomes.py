@@ -114,6 +114,8 @@ def _add_rest_of_reply(outcome: Outcome, tool: Tool, outbound: Outbound, redact:
     outcome.message = outbound.reply_message or UNSET
     if outbound.reply_content and not spec.result:
         outcome.content = redact.result(outbound.reply_content)
+    if outbound.reply_original and not spec.result:
+        outcome.original = {k: redact.result(part) for k, part in outbound.reply_original.items()}
     headers = outbound.reply_headers
     if headers and spec.result:
         named = set(map(str.lower, getattr(spec, "reply_headers", ())))

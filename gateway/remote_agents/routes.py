@@ -9,7 +9,7 @@ from gateway.remote_agents.models import Route
 from gateway.remote_agents.specs import RouteSpec
 from registry.catalogue import Catalogue, CompiledConnector, Tool
 from registry.models import Capability
-from registry.names import matcher, tool_name
+from registry.names import matcher
 from registry.specs import CapabilitySpec
 
 TYPE = "agent"
@@ -94,6 +94,5 @@ def apply_routes(catalogue: Catalogue, policy: Policy) -> Catalogue:
         route = routes.granting(agent, tool.name)
         binding = RouteBinding(route, keys[agent]) if route and agent in keys else None
         if not (isinstance(tool, RoutedTool) and tool.binding == binding):
-            routed = RoutedTool(tool.source, tool.connector, binding)
-            catalogue.tools[tool.name] = catalogue.by_tool_name[tool_name(tool.name)] = routed
+            catalogue.add(RoutedTool(tool.source, tool.connector, binding))
     return catalogue

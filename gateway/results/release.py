@@ -95,6 +95,8 @@ async def _release(outcome: Outcome, source: Source, limit: int | None = None) -
         outcome.message = f"{outcome.message} {note}" if outcome.message else note
     if limit:
         await summaries.store_and_summarise(outcome, source, limit)
+    if outcome.metadata.result_ref:
+        outcome.original = UNSET
     return outcome
 
 
@@ -109,6 +111,7 @@ def _without_data(stored: Call) -> Outcome:
     outcome = stored.outcome()
     if not stored.pending:
         outcome.data, outcome.content, outcome.headers = None, UNSET, UNSET
+        outcome.original = UNSET
         outcome.message = f"This call's state is {stored.state}. You may no longer see its details."
         if outcome.error:
             outcome.error.details = {}
