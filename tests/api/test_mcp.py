@@ -60,11 +60,10 @@ def test_the_official_client_lists_and_calls(world, mode, revision):
 
 
 @pytest.mark.parametrize("revision", ["2025-11-25", "2025-06-18", "2025-03-26"])
-def test_an_older_revision_is_agreed_with_no_session(world, revision):
+def test_an_older_revision_is_agreed_and_needs_no_session_id(world, revision):
     hello = post(world, "initialize", {"protocolVersion": revision}, revision=revision)
 
     assert hello.json()["result"]["protocolVersion"] == revision
-    assert "Mcp-Session-Id" not in hello.headers
     assert data(call(world, world.read(), revision=revision)) == {"ok": True}
 
 

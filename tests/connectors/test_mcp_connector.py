@@ -364,7 +364,7 @@ def test_the_official_server_is_called_statelessly_with_its_routing_headers(worl
     assert "There is no such order." in world.call(f"{world.name}.refuse")["message"]
 
     async def revision(sender):
-        async with aclosing(await sender._open()) as session:
+        async with aclosing(await sender._opener.open_session("")) as session:
             return session.transport.revision
 
     assert directly(revision, url=official) == "2026-07-28"
