@@ -53,20 +53,19 @@ def check(identity: Identity) -> None:
         if identity.origin != client.spec.origin():
             # The provider would refuse another client's token, as if it refused the person.
             raise Unavailable(gettext_noop("The client id has changed since people logged in."))
+        refresh_token = keyring.current().decrypt(identity.encrypted_refresh_token).decode()
         try:
-            tokens = client.refresh(
-                keyring.current().decrypt(identity.encrypted_refresh_token).decode()
-            )
+            tokens = client.refresh(refresh_token)
+            # The old token may be spent, so the new one is stored before anything else can fail.
+            if rotated := identities.encrypt_token(tokens.refresh_token):
+                _if_unchanged(identity).update(encrypted_refresh_token=rotated)
+                identity.encrypted_refresh_token = rotated
+            profile = client.profile_at_refresh(tokens, identity.subject)
         except Refused as error:
             with transaction.atomic():
                 for current in _if_unchanged(identity).select_for_update():
                     identities.refuse(current, str(error))
             return
-        # The old token may be spent, so the new one is stored before anything else can fail.
-        if rotated := identities.encrypt_token(tokens.refresh_token):
-            _if_unchanged(identity).update(encrypted_refresh_token=rotated)
-            identity.encrypted_refresh_token = rotated
-        profile = client.profile_at_refresh(tokens, identity.subject)
         with transaction.atomic():
             for current in _if_unchanged(identity).filter(suspended=False).select_for_update():
                 identities.confirm(current, profile)

@@ -2,7 +2,7 @@
 
 
 class Refused(Exception):
-    """The provider answered, and does not accept this code or this person's refresh token."""
+    """The provider answered, and does not accept this code or this person."""
 
 
 class Unavailable(Exception):

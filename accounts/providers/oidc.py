@@ -77,7 +77,7 @@ class Profile:
 
 
 class Client:
-    """Its methods raise `Unavailable`, and those that ask for tokens also raise `Refused`."""
+    """Its methods raise `Unavailable`, and those that ask about a person also raise `Refused`."""
 
     def __init__(self, provider: IdentityProvider) -> None:
         self.spec, self._secret = provider.spec(), client_secret(provider)
@@ -85,8 +85,8 @@ class Client:
     @cached_property
     def metadata(self) -> Metadata:
         with _asking("discovery"):
-            document = _get(f"{self.spec.issuer_id}/.well-known/openid-configuration")
-            metadata = Metadata.model_validate(document)
+            reply = _get(f"{self.spec.issuer_id}/.well-known/openid-configuration")
+            metadata = Metadata.model_validate(_document(reply))
         if metadata.issuer.rstrip("/") != self.spec.issuer_id:
             raise Unavailable(gettext_noop("The provider names another issuer."), metadata.issuer)
         return metadata
@@ -147,7 +147,7 @@ class Client:
 
     def _verify(self, id_token: str) -> dict[str, Any]:
         with _asking("jwks_uri"):
-            keys = jwt.PyJWKSet.from_dict(_get(self.metadata.jwks_uri)).keys
+            keys = jwt.PyJWKSet.from_dict(_document(_get(self.metadata.jwks_uri))).keys
         try:
             wanted = jwt.get_unverified_header(id_token).get("kid")
             signing = (key for key in keys if key.public_key_use != "enc")
@@ -173,7 +173,7 @@ class Client:
     def _profile(self, tokens: Tokens, claims: dict[str, Any]) -> Profile:
         if endpoint := self.metadata.userinfo_endpoint:
             with _asking("userinfo endpoint"):
-                userinfo = _get(endpoint, Authorization=f"Bearer {tokens.access_token}")
+                userinfo = _userinfo(endpoint, tokens.access_token)
             if userinfo.get("sub") != claims["sub"]:
                 raise Unavailable(BAD_ANSWER, "userinfo endpoint: sub")
             claims = claims | {name: value for name, value in userinfo.items() if value is not None}
@@ -199,10 +199,25 @@ def client_secret(provider: IdentityProvider) -> str:
     return stored.decode()
 
 
-def _get(url: str, **headers: str) -> dict[str, Any]:
-    with SocialAccountAdapter().get_requests_session() as session:
-        document = session.get(url, headers={"Accept": "application/json", **headers}).json()
-    if not isinstance(document, dict):
+def _userinfo(endpoint: str, access_token: str) -> dict[str, Any]:
+    """Gitea still gives tokens for a disabled person, and then answers here with a web page."""
+    reply = _get(endpoint, Authorization=f"Bearer {access_token}")
+    is_page = reply.status_code == 200 and "text/html" in reply.headers.get("Content-Type", "")
+    # A maintenance page or a firewall would also replace the 401 to a request with no token.
+    if (is_page or reply.status_code == 403) and _get(endpoint).status_code == 401:
+        raise Refused("access_denied")
+    return _document(reply)
+
+
+def _get(url: str, **headers: str) -> requests.Response:
+    with requests.Session() as session:
+        checked(session)
+        return session.get(url, headers={"Accept": "application/json", **headers})
+
+
+def _document(reply: requests.Response) -> dict[str, Any]:
+    reply.raise_for_status()
+    if not isinstance(document := reply.json(), dict):
         raise ValueError("The reply is not a JSON object.")
     return document
 

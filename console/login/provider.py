@@ -79,7 +79,8 @@ def callback(request: HttpRequest, name: str) -> HttpResponse:
         if isinstance(error, Unavailable):
             return _outage_page(request, error, next_url)
         return _failure_page(request, str(error), 400, next_url)
-    if logins.is_locked_out(request, person.username):
+    # Wrong passwords that anyone types under this name must not stop a person who has none.
+    if person.has_usable_password() and logins.is_locked_out(request, person.username):
         return locked_out(request)
     if not (person.is_active and person.is_staff):
         logins.fail(request, person.username, method)

@@ -31,7 +31,7 @@ from runtime.errors import ConfigError
 from runtime.models import Installation
 from tests.harness import RESET, TESTER, Reply
 from tests.harness.console import Form, Visitor, page
-from tests.harness.identity_providers import SECRET, StandIn, age, declare
+from tests.harness.identity_providers import SECRET, StandIn, age, declare, wait_for_check
 from tests.harness.polling import eventually
 from tests.harness.world import call_id
 
@@ -85,10 +85,6 @@ class Company(StandIn):
 
     def session_works(self):
         return is_logged_in(self.browser)
-
-    def wait_for_check(self, person):
-        then = age(person, minutes=50)
-        eventually(lambda: not Identity.objects.filter(person=person, confirmed_at=then).exists())
 
     def wait_for_outage(self, person):
         age(person, minutes=50)
@@ -195,10 +191,13 @@ def test_a_deactivated_person_cannot_log_in(company):
     assert Event.objects.filter(action="login.fail", subject=company.person.username).exists()
 
 
-def test_a_lockout_holds_for_a_login_through_a_provider(company):
-    name = company.connect().username
-    AccessAttempt.objects.create(username=name, ip_address="127.0.0.1", failures_since_start=5)
-    assert (company.log_in().status_code, company.session_works()) == (429, False)
+@pytest.mark.parametrize(("password", "expected"), [(PASSWORD, (429, False)), (None, (200, True))])
+def test_a_lockout_holds_at_a_provider_only_for_those_with_a_password(company, password, expected):
+    (person := company.connect()).set_password(password)
+    person.save()
+    pair = {"username": person.username, "ip_address": "127.0.0.1"}
+    AccessAttempt.objects.create(**pair, failures_since_start=5)
+    assert (company.log_in().status_code, company.session_works()) == expected
 
 
 def test_a_state_works_once_and_only_in_the_browser_that_got_it(company, gateway):
@@ -303,7 +302,7 @@ def test_the_worker_reads_the_groups_again_with_each_new_refresh_token(company):
     person = company.connect()
     for claimed, works in ([], False), (["Staff"], True):
         company.accounts[company.subject]["groups"] = claimed
-        company.wait_for_check(person)
+        wait_for_check(person)
         assert company.client_works() == works
 
 
@@ -312,7 +311,7 @@ def test_a_refusal_ends_clients_sessions_and_allowances(company):
     agent, connector = Agent.objects.get(**named), Connector.objects.get(**named)
     Allowance.objects.create(person=person, agent=agent, connector=connector)
     claims = company.accounts.pop(company.subject)
-    company.wait_for_check(person)
+    wait_for_check(person)
     assert (company.client_works(), company.session_works()) == (False, False)
     assert (groups_of(person), person.allowances.count()) == ([], 0)
     assert Event.objects.filter(action="person.refuse", subject=person.username).exists()
@@ -330,8 +329,10 @@ def test_a_refusal_ends_clients_sessions_and_allowances(company):
         {"/token": Reply(403, body="Blocked")},
         {"/token": RESET},
         {"/userinfo": Reply(500)},  # The refresh token has been replaced by then.
+        {"/userinfo": Reply(403, body="Blocked")},
+        {"/userinfo": Reply(body="Back soon", headers={"Content-Type": "text/html"})},
     ],
-    ids=["503", "429", "403", "reset", "userinfo"],
+    ids=["503", "429", "403", "reset", "userinfo", "firewall", "maintenance page"],
 )
 def test_a_short_outage_locks_nobody_out(company, faults):
     person = company.connect()
@@ -339,7 +340,7 @@ def test_a_short_outage_locks_nobody_out(company, faults):
     company.wait_for_outage(person)
     assert (company.client_works(), company.session_works()) == (True, True)
     company.faults = {}
-    company.wait_for_check(person)
+    wait_for_check(person)
     eventually(lambda: not Outage.objects.filter(provider=company.provider).exists())
     assert company.client_works()
 

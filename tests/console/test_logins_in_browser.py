@@ -9,13 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 
 from accounts.groups import create_group, set_second_factor
 from accounts.people import create_person
-from accounts.providers.models import Identity, IdentityProvider
+from accounts.providers.models import IdentityProvider
 from audit.models import Event
 from tests.console.test_browser import PASSWORD, QUIET
 from tests.harness import TESTER
 from tests.harness.gitea import gitea
-from tests.harness.identity_providers import OidcProvider, age, declare
-from tests.harness.polling import eventually
+from tests.harness.identity_providers import OidcProvider, declare, wait_for_check
 from tests.harness.requirements import require_program
 
 AUTHENTICATOR = {
@@ -52,11 +51,6 @@ def callback(world):
     world.open_to_people()
     yield f"{world.gateway.url}/login/{world.name}/callback/"
     IdentityProvider.objects.filter(name=world.name).delete()
-
-
-def wait_for_check(person):
-    then = age(person, minutes=50)
-    eventually(lambda: not Identity.objects.filter(person=person, confirmed_at=then).exists())
 
 
 def test_a_person_logs_in_through_oidc_provider_and_is_later_refused(

@@ -18,6 +18,7 @@ from accounts.providers.actions import set_client_secret
 from accounts.providers.models import Identity, IdentityProvider
 from registry.actions import save_entry
 from tests.harness import TESTER, Reply, Upstream
+from tests.harness.polling import eventually
 from tests.harness.requirements import require, require_program
 from tests.harness.servers import Listening
 
@@ -37,6 +38,11 @@ def age(person, **period):
     then = timezone.now() - timedelta(**period)
     Identity.objects.filter(person=person).update(confirmed_at=then, asked_at=None)
     return then
+
+
+def wait_for_check(person):
+    then = age(person, minutes=50)
+    eventually(lambda: not Identity.objects.filter(person=person, confirmed_at=then).exists())
 
 
 class OidcProvider(Listening):
