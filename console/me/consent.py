@@ -59,6 +59,7 @@ def _ask(request: HttpRequest, grant: "CodeGrant") -> HttpResponse:
         _("Connect a client"),
         client=client,
         publisher=urlsplit(client.id).hostname,
+        redirect_uri=uri,
         host=redirects.host_of(uri),
         on_device=redirects.is_on_device(uri),
         agents=grant.agents,
@@ -69,6 +70,9 @@ def _ask(request: HttpRequest, grant: "CodeGrant") -> HttpResponse:
 
 def _decide(request: HttpRequest, grant: "CodeGrant") -> HttpResponse:
     actor = actor_of(request)
+    # A request may leave the address to a metadata document, which can change at any time.
+    if request.POST.get("shown_uri", grant.redirect_uri) != grant.redirect_uri:
+        raise ConfigError(_("The client has changed its address. Start again from your client."))
     if request.POST.get("decision") != "allow":
         actions.deny_client(grant.client.row, grant.redirect_uri or "", actor=actor)
         return grant.server.create_authorization_response(grant.request, None, grant)

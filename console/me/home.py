@@ -14,7 +14,7 @@ from accounts.connected.actions import disconnect
 from accounts.memberships import groups_of_blocking
 from acl.allowances import end_allowance
 from acl.callers import CLIENT_PREFIX, Caller, CompiledAgent, SignIn, TokenRestrictions
-from acl.sign_in.actions import end_connection
+from acl.sign_in.actions import agents_for, end_connection
 from console.me import calls
 from console.me.base import person_page, render_page
 from console.pages.base import actor_of, current_config
@@ -30,7 +30,7 @@ def page(request: HttpRequest) -> HttpResponse:
         _end(request, person)
         return redirect("me:home")
     config, groups = current_config(), groups_of_blocking(person.username) or ()
-    agents = [agent for agent in config.policy.enabled_agents.values() if agent.admits(groups)]
+    agents = agents_for(config.policy, person)
     clients = list(person.client_connections.select_related("agent"))
     accounts = {
         one: is_usable(one) for one in person.connected_accounts.select_related("connector")

@@ -225,7 +225,7 @@ def _sign_in_facts(record: CallRecord) -> dict[Any, Any]:
     return {
         _("Signed in"): _("Yes") if is_own else _("Yes, at the start of a chain of agents"),
         _("Connected client"): calls,
-        _("Client's name, unverified"): _client_name(record.user_id, client_id),
+        _("Client’s name, not verified"): _client_name(record.user_id, client_id),
         _("Groups at the time"): visible(", ".join(sign_in.get("groups", ()))),
     }
 

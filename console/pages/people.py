@@ -77,7 +77,7 @@ class LinkForm(ConsoleForm):
         IdentityProvider.objects.all(), label=_("Identity provider"), empty_label=None
     )
     subject = forms.CharField(
-        label=_("Subject"),
+        label=_("Subject at the provider"),
         help_text=_(
             "The provider's id for the person. If they have already logged in, it is on the page "
             "of the account that they got, which will be deactivated."

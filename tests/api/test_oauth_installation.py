@@ -14,6 +14,7 @@ import pytest
 from aiohttp import web
 
 from tests.harness import Installation, Reply, Upstream, eventually, free_port
+from tests.harness.console import Form
 from tests.harness.installation import ROOT, Command
 from tests.harness.oauth import (
     CALLBACK,
@@ -125,6 +126,17 @@ def test_a_document_that_may_not_be_cached_is_fetched_each_time(person, publishe
     )
     # A connection does not depend on the document's server.
     assert client.refresh(tokens).status_code == 200
+
+
+def test_a_code_goes_only_to_the_address_that_the_page_showed(person, publisher, client):
+    publisher.publish(headers={"Cache-Control": "no-store"})
+    url = client.authorization_url(redirect_uri=None)
+    form = Form(person.open(url).text).values | {"decision": "allow"}
+    publisher.publish(redirect_uris=["https://other.example/"])
+
+    reply = person.http.post(url, data=form)
+
+    assert (reply.status_code, "changed its address" in reply.text) == (400, True)
 
 
 @pytest.mark.parametrize(
