@@ -55,7 +55,7 @@ class Wait(Struct, forbid_unknown_fields=True):
 
 class ReadResult(Struct, forbid_unknown_fields=True):
     """Read a long result of which you were given only a summary: all of it, a piece at a time,
-    or just the values that you need."""
+    or just the values that you need. It also reads a text file: give its `file` as result_ref."""
 
     result_ref: Reference
     path: Annotated[str, Meta(max_length=1000, description="JMESPath, as in items[:20].id")] = ""
@@ -154,8 +154,8 @@ async def _wait(context: Context, request: Request) -> Answer:
 async def _read(context: Context, request: Request) -> Answer:
     asked = of_builtin_tool(request.arguments, ReadResult)
     found = await release.find_blobs(context.snapshot, context.caller, [asked.result_ref])
-    if (blob := found.get(asked.result_ref)) is None or not blob.is_result:
-        raise Refusal(Code.NOT_FOUND, "You have no such result; it may have expired.")
+    if (blob := found.get(asked.result_ref)) is None:
+        raise Refusal(Code.NOT_FOUND, "You have no such result or file; it may have expired.")
     outcome = await release.stored_result(
         blob, stored_results.Part(asked.path, asked.offset, MAX_RESULT_CHARS)
     )

@@ -5,13 +5,20 @@ import re
 from collections.abc import AsyncIterator
 from tempfile import TemporaryFile
 from typing import Annotated, Any, cast
+from urllib.parse import quote
 
 import msgspec
 from django.conf import settings
 from django.core.exceptions import SuspiciousOperation
 from django.core.files.uploadedfile import UploadedFile
 from django.core.files.uploadhandler import TemporaryFileUploadHandler
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.http import (
+    HttpRequest,
+    HttpResponse,
+    HttpResponseBase,
+    HttpResponseRedirect,
+    StreamingHttpResponse,
+)
 from django.http.multipartparser import MultiPartParser, MultiPartParserError
 from django.utils.http import content_disposition_header
 
@@ -59,6 +66,13 @@ class Files(AgentAPIView):
 
 
 class Results(AgentAPIView):
+    async def dispatch(self, request: HttpRequest, **captured: Any) -> HttpResponse:  # type: ignore[override]
+        """A browser has no token, so its person is sent to a page that asks for a login."""
+        is_browser = request.META.get("HTTP_ACCEPT", "").startswith("text/html")
+        if is_browser and "HTTP_AUTHORIZATION" not in request.META:
+            return HttpResponseRedirect(f"/me/files/{quote(captured['ref'])}/")
+        return await super().dispatch(request, **captured)
+
     @openapi.operation(
         "get_result",
         "A stored result, whole or in part; or a file's bytes, whole or by Range",
@@ -79,7 +93,7 @@ class Results(AgentAPIView):
         asked = _RANGE.fullmatch(request.META.get("HTTP_RANGE", ""))
         if blob.is_result and not asked:
             return reply(await release.stored_result(blob, query(request, stored_results.Part)))
-        return _download(blob, asked)
+        return download(blob, asked)
 
 
 async def _receive(request: LazyRequest, caller: Caller) -> Blob:
@@ -116,7 +130,7 @@ async def _chunks(file: "UploadedFile[bytes]") -> AsyncIterator[bytes]:
         yield chunk
 
 
-def _download(blob: Blob, asked: re.Match[str] | None) -> HttpResponseBase:
+def download(blob: Blob, asked: re.Match[str] | None = None) -> HttpResponseBase:
     first, last = asked.groups() if asked else ("", "")
     start, end = 0, blob.size
     if first:
@@ -137,4 +151,7 @@ def _download(blob: Blob, asked: re.Match[str] | None) -> HttpResponseBase:
     # What an upstream sent must never run as a page of the console's origin.
     response["Content-Disposition"] = content_disposition_header(True, blob.name or "file") or ""
     response["X-Content-Type-Options"] = "nosniff"
+    response["Content-Security-Policy"] = "sandbox; default-src 'none'"
+    # Nor may another site load it as a script or a picture, with a person's cookie.
+    response["Cross-Origin-Resource-Policy"] = "same-origin"
     return response

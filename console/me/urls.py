@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from console.me import connect, consent, home, security
+from console.me import connect, consent, files, home, security
 
 app_name = "me"
 urlpatterns = [
@@ -11,5 +11,7 @@ urlpatterns = [
     path("me/connect/<name>/", connect.page, name="connect"),
     path("me/connect/<name>/callback/", connect.callback),
     path("me/connect/<name>/client.json", connect.client_metadata),
+    path("me/files/<reference>/", files.page, name="file"),
+    path("me/files/<reference>/download", files.content, name="download"),
     path("me/security/", security.page, name="security"),
 ]

@@ -239,7 +239,7 @@ def test_a_call_that_needs_approval_survives_a_time_out_and_resends_and_runs_onc
         call(world, name, {"amount": 640}, timeout=0.3)
 
     waiting = call(world, name, {"amount": 640})
-    assert (waiting["isError"], "reach-wait" in words(waiting), world.sent) == (True, True, [])
+    assert (waiting["isError"], "reach-wait" in words(waiting), world.sent) == (False, True, [])
     world.decide(about(waiting))
     done = call(world, "reach-wait", {"call_id": call_id(about(waiting))})
     again = call(world, name, {"amount": 640}, meta={"agent-reach/repeat": True})

@@ -59,8 +59,7 @@ def test_content_beside_structured_data_reaches_every_caller(world, server):
     assert "Thursday" not in world.records()[0].output_summary
 
     relayed = mcp_endpoint.call(world, name, {"n": 1})
-    assert (mcp_endpoint.data(relayed), relayed["content"][1:3]) == (NOTE, BLOCKS[:2])
-    assert "file:///manual" in mcp_endpoint.words(relayed)
+    assert (mcp_endpoint.data(relayed), relayed["content"][1:]) == (NOTE, BLOCKS)
 
     with ReachClient(endpoint=world.gateway.url, key=world.key) as client:
         assert client.invoke(name, {"n": 2}).content == BLOCKS

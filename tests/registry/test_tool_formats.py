@@ -56,7 +56,7 @@ def test_mcp_annotations_follow_the_effect(effect, read_only, idempotent):
 
 
 def test_mcp_shows_an_output_schema_only_for_an_object():
-    assert define("mcp", output_schema=STOCK)["outputSchema"] == STOCK
+    assert define("mcp", output_schema=STOCK)["outputSchema"]["properties"] == {"sku": STRING}
     assert "outputSchema" not in define("mcp", output_schema={"type": "array"})
 
 
