@@ -21,6 +21,7 @@ SHARED = pytest.StashKey[Installation]()
 # These start first in a parallel run, so that no process is left alone with one at the end.
 SLOWEST_FILES = (
     "test_restores.py",
+    "test_stock_clients.py",
     "test_chaos.py",
     "test_browser.py",
     "test_upgrade.py",
