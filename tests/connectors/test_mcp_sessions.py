@@ -204,7 +204,7 @@ def test_only_the_owner_answers_and_only_once(world, stateless_url):
     second = answer(first)["result"]["requestState"]
     assert "no longer waiting" in answer(first)["error"]["message"]
     assert words(answer(second)["result"]) == "Kim Kim"
-    assert len({record.call_id for record in world.records()}) == 1
+    assert len({record.call_id for record in world.records() if record.tool_name}) == 1
 
 
 def test_a_question_that_nobody_answers_ends_its_write_as_failed(world, stateless_url):
@@ -223,6 +223,7 @@ def stop_waiting(world, name, file, mode, web, **options):
         with suppress(asyncio.CancelledError, MCPError):
             await calling
         await asyncio.to_thread(eventually, lambda: file.read_text() in ("cancelled", "finished"))
+        await asyncio.sleep(0.3)  # The client fails if a late reply arrives while it closes.
 
     with_client(world, work, also_at=web, mode=mode)
     return file.read_text()
