@@ -26,7 +26,7 @@ def definition(spec: CapabilitySpec, vendor: str) -> dict[str, Any]:
 
 def parameters(spec: CapabilitySpec) -> list[Parameter]:
     """Its top-level arguments, with references and combinators resolved."""
-    flat = definition(spec, "openai")["function"]["parameters"]
+    flat = tool_formats.plain_object(tool_formats.shown_schema(spec))
     shapes, found = Shapes(flat), []
     for name, node in flat["properties"].items():
         shape = shapes.of([node])

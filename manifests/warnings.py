@@ -18,6 +18,7 @@ from audit.credentials import find_credentials
 from gateway.remote_agents.models import Route
 from gateway.remote_agents.specs import RouteSpec
 from gateway.simulation.sign_in import groups_by_agent
+from manifests.list_sizes import MAX_KILOBYTES, MAX_TOOLS, oversized_lists
 from registry.models import Capability, Secret
 from registry.names import matcher, overlap, suggestions
 from registry.specs import CapabilitySpec, ConnectorSpec, Entry
@@ -42,6 +43,7 @@ def find_warnings(specs: list[Entry]) -> list[str]:
         *_useless_keys([s.name for s in specs if isinstance(s, AgentSpec) and s.sign_in]),
         *_routes_to_people(specs),
         *_unmet_groups([spec for spec in specs if isinstance(spec, RuleSpec) and spec.groups]),
+        *_long_lists(specs),
     ]
 
 
@@ -161,6 +163,28 @@ def _unmet_groups(rules: list[RuleSpec]) -> Iterator[str]:
                 f"rule {rule.name}: it applies to nobody. Only people who sign in have groups, and "
                 "no agent with its roles has 'sign_in' or serves their calls."
             )
+
+
+def _long_lists(specs: list[Entry]) -> Iterator[str]:
+    """An agent, its rules and its tools may be in different manifests, so any one warns."""
+    policy = Policy()
+    rules = policy.rule_index
+    names = {spec.name for spec in specs if isinstance(spec, AgentSpec)}
+    roles = {role for spec in specs if isinstance(spec, RuleSpec) for role in spec.role}
+    tools = [spec.name for spec in specs if isinstance(spec, CapabilitySpec)]
+    concerned = [
+        agent.spec
+        for agent in policy.agents.values()
+        if agent.name in names
+        or not roles.isdisjoint({EVERYONE, *agent.roles})
+        or any(map(matcher(tuple(rules.allowed_patterns(agent.roles, rules.groups))).match, tools))
+    ]
+    for size in oversized_lists(concerned, rules):
+        yield (
+            f"agent {size.agent}: it lists {size.tools} tools in about {size.kilobytes} KB. Most "
+            f"models take {MAX_TOOLS} tools at most, and more than {MAX_KILOBYTES} KB leaves "
+            "little room for a conversation. Give it 'tool_mode: search', or fewer tools."
+        )
 
 
 def _similar_names(pattern: str, names: set[str]) -> list[str]:

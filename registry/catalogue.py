@@ -17,6 +17,7 @@ from audit.writer import record_event
 from connectors.base import BaseConnector, Credential, Effect, NotSent, connector_class
 from connectors.redaction import Redactor
 from registry import names, schemas, tool_formats
+from registry.argument_names import ArgumentNames
 from registry.arguments import ArgumentRules
 from registry.injection_checks import Screen
 from registry.models import Capability, Connector, Secret
@@ -127,6 +128,10 @@ class Tool:
         return {name: source for name, value in fixed if (source := bound_source(value))}
 
     @cached_property
+    def argument_names(self) -> ArgumentNames:
+        return tool_formats.argument_names(self.spec)
+
+    @cached_property
     def argument_rules(self) -> ArgumentRules:
         spec = self.spec
         return ArgumentRules(self.schema, spec.aliases, spec.fixed, self.effect == "read")
@@ -137,8 +142,11 @@ class Tool:
 
     @cached_property
     def masker(self) -> Masker:
-        spec = self.spec
-        return Masker(spec.input_schema, spec.output_schema, spec.audit == "fields", spec.aliases)
+        # A refused call is logged as it came, under the names that the model was shown.
+        spec, aliases = self.spec, self.argument_names.as_aliases()
+        for name, others in spec.aliases.items():
+            aliases.setdefault(name, []).extend(others)
+        return Masker(spec.input_schema, spec.output_schema, spec.audit == "fields", aliases)
 
     @cached_property
     def output_validator(self) -> Any:
@@ -167,7 +175,9 @@ class Catalogue:
 
     def add(self, tool: Tool) -> None:
         """Add or replace a tool, under each of its names. Only for a catalogue being loaded."""
-        self.tools[tool.name] = self.by_tool_name[names.tool_name(tool.name)] = tool
+        self.tools[tool.name] = tool
+        for vendor in ("default", "mcp"):
+            self.by_tool_name[names.tool_name(tool.name, vendor)] = tool
 
     def reloaded(self) -> "Catalogue":
         """The catalogue as the database has it now. Unchanged parts are reused."""

@@ -6,7 +6,10 @@ the original.
 
 from typing import Any
 
+from runtime.schema_lookup import TYPE_NAMES
 from runtime.subschemas import UNIONS, Schema, closure, linked
+
+_MAX_ALTERNATIVES = 500
 
 
 def merged(root: Schema, node: Schema) -> Schema:
@@ -37,6 +40,34 @@ def flattened(root: Schema) -> Schema:
     if required:
         result["required"] = list(dict.fromkeys(required))
     return result
+
+
+def alternatives(root: Schema, node: Schema) -> list[Schema]:
+    """The forms that `node` allows. Each has no combinator, and one type or none."""
+    forms = []
+    pending = [merged(root, node)]
+    for form in pending:
+        union = next((keyword for keyword in UNIONS if keyword in form), None)
+        branches = schemas_in(form.pop(union)) if union else []
+        if branches and len(pending) < _MAX_ALTERNATIVES:
+            pending += [merged(root, {**form, "allOf": [each]}) for each in branches]
+        else:
+            forms += [{**form, "type": name} for name in _types(form)] or [form]
+    return forms
+
+
+def values_of(form: Schema) -> list[Any]:
+    """The values other than null that its `const` or `enum` lists."""
+    values = [form["const"]] if "const" in form else form.get("enum", [])
+    return [value for value in values if value is not None]
+
+
+def _types(form: Schema) -> list[str]:
+    if "type" in form:
+        return [form["type"]] if isinstance(form["type"], str) else form["type"]
+    if values := values_of(form):
+        return list(dict.fromkeys(TYPE_NAMES[type(value)] for value in values))
+    return ["object"] if "properties" in form else ["array"] if "items" in form else []
 
 
 def schemas_in(listed: Any) -> list[Schema]:

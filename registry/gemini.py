@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from registry.flattening import merged, schemas_in
+from registry.flattening import alternatives, values_of
 from registry.validation_errors import format_choices
-from runtime.schema_lookup import TYPE_NAMES
-from runtime.subschemas import UNIONS, Schema
+from runtime.subschemas import Schema
 
 _MAX_DEPTH = 8
 _MAX_SCHEMAS = 500
@@ -41,7 +40,8 @@ class _Conversion:
         self._budget -= 1
         if self._budget < 0:
             raise _TooLarge
-        forms = self._forms(node if isinstance(node, dict) else {})
+        forms = alternatives(self._root, node if isinstance(node, dict) else {})
+        forms = [{"type": "string"} | form for form in forms]
         options: list[Schema] = []
         for form in forms:
             if form["type"] != "null" and (option := self._typed(form, depth)) not in options:
@@ -52,26 +52,13 @@ class _Conversion:
         # Gemini allows no other keyword beside `anyOf`.
         return options[0] if len(options) == 1 else {"anyOf": options}
 
-    def _forms(self, node: Schema) -> list[Schema]:
-        """The alternatives that `node` allows, each with one type and no combinator."""
-        forms = []
-        pending = [merged(self._root, node)]
-        for form in pending:
-            union = next((keyword for keyword in UNIONS if keyword in form), None)
-            branches = schemas_in(form.pop(union)) if union else []
-            if branches and len(pending) < _MAX_SCHEMAS:
-                pending += [merged(self._root, {**form, "allOf": [each]}) for each in branches]
-            else:
-                forms += [{**form, "type": name} for name in _types(form)]
-        return forms
-
     def _typed(self, form: Schema, depth: int) -> Schema:
         name = form["type"]
         result = {key: form[key] for key in ("type", *_KEPT.get(name, ())) if key in form}
         notes = [form.get("description")]
         if form.get("format") in _FORMATS.get(name, ()):
             result["format"] = form["format"]
-        if values := _values(form):
+        if values := values_of(form):
             if name == "string" and all(isinstance(value, str) and value for value in values):
                 result["enum"] = values
             else:
@@ -94,16 +81,3 @@ class _Conversion:
         if description := " ".join(filter(None, notes)):
             result["description"] = description
         return result
-
-
-def _values(form: Schema) -> list[Any]:
-    values = [form["const"]] if "const" in form else form.get("enum", [])
-    return [value for value in values if value is not None]
-
-
-def _types(form: Schema) -> list[str]:
-    if "type" in form:
-        return [form["type"]] if isinstance(form["type"], str) else form["type"]
-    if values := _values(form):
-        return list(dict.fromkeys(TYPE_NAMES[type(value)] for value in values))
-    return ["object" if "properties" in form else "array" if "items" in form else "string"]

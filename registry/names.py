@@ -12,6 +12,9 @@ from rapidfuzz import fuzz, process
 from runtime.specs import MAX_NAME
 
 MAX_TOOL_NAME = 64
+# MCP clients add the server's name. Cursor allows 60 characters for both, and Claude Code sends
+# `mcp__agent-reach__` and the tool's name as one name of at most 64.
+MAX_MCP_TOOL_NAME = 46
 SUGGEST_FROM = 85
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])|[\s-]+")
@@ -33,12 +36,16 @@ def interpretations(called: str) -> list[str]:
 
 
 def tool_name(name: str, vendor: str = "") -> str:
-    """The name in the form that model vendors accept."""
+    """The name in the form that model vendors accept, or with `mcp`, that MCP clients do."""
     spelled = name.replace(".", "__")
-    if len(spelled) <= MAX_TOOL_NAME:
+    if len(spelled) <= (MAX_MCP_TOOL_NAME if vendor == "mcp" else MAX_TOOL_NAME):
         return spelled
     # No short name holds a '-', so a shortened one cannot collide with it.
-    return f"{spelled[: MAX_TOOL_NAME - 13]}-{sha256(name.encode()).hexdigest()[:12]}"
+    digest = sha256(name.encode()).hexdigest()
+    if vendor == "mcp":
+        # The end is kept too, since that is where similar names differ.
+        return f"{spelled[: MAX_MCP_TOOL_NAME - 28]}-{spelled[-18:]}-{digest[:8]}"
+    return f"{spelled[: MAX_TOOL_NAME - 13]}-{digest[:12]}"
 
 
 def suggestions(name: str, known: Iterable[str]) -> list[str]:

@@ -1,23 +1,30 @@
 """Converting a capability to a tool definition, in the format of each model vendor."""
 
-import re
 from typing import Any, Literal, get_args
 
+from registry.argument_names import ArgumentNames
 from registry.flattening import flattened
 from registry.gemini import gemini_parameters
 from registry.names import tool_name
+from registry.openai_strict import strict_parameters
 from registry.output_schemas import listed_output_schema
 from registry.schemas import modernised, standard, without
 from registry.specs import CapabilitySpec
-from runtime.schema_lookup import Shapes
-from runtime.spelling import fold
 from runtime.subschemas import Schema, bundled, rewrite, unmarked
 
-Format = Literal["default", "openai", "anthropic", "gemini", "mcp"]
+Format = Literal[
+    "default",
+    "openai",
+    "openai-strict",
+    "openai-responses",
+    "openai-responses-strict",
+    "anthropic",
+    "gemini",
+    "mcp",
+]
 FORMATS = get_args(Format)
 
 _REFUSED_AT_ROOT = ("enum", "const", "not", "if", "then", "else")
-_ILLEGAL_IN_NAME = {"anthropic": re.compile(r"[^\w.-]"), "gemini": re.compile(r"\W|^(?=\d)")}
 
 
 def shown_schema(spec: CapabilitySpec) -> dict[str, Any]:
@@ -30,25 +37,39 @@ def shown_schema(spec: CapabilitySpec) -> dict[str, Any]:
     return schema
 
 
+def argument_names(spec: CapabilitySpec) -> ArgumentNames:
+    aliases = (alias for others in spec.aliases.values() for alias in others)
+    return ArgumentNames(shown_schema(spec), {*spec.fixed, *aliases})
+
+
 def tool_definition(vendor: str, spec: CapabilitySpec, version: int) -> dict[str, Any]:
     schema, output_schema, effect = shown_schema(spec), spec.output_schema, spec.actual_effect
-    tool: dict[str, Any] = {"name": tool_name(spec.name), "description": spec.description}
+    tool: dict[str, Any] = {"name": tool_name(spec.name, vendor), "description": spec.description}
+    names = argument_names(spec)
+    if vendor == "gemini":
+        # Gemini refuses an object with no properties.
+        if (parameters := plain_object(schema))["properties"]:
+            tool["parameters"] = names.shown_to_gemini(gemini_parameters(parameters))
+        return tool
+    schema = names.shown(schema)
     if vendor == "default":
         return {**tool, "parameters": {"type": "object", **unmarked(schema)}, "version": version}
-    parameters = _plain_object(schema)
-    if vendor in _ILLEGAL_IN_NAME:
-        parameters = _with_legal_names(parameters, _ILLEGAL_IN_NAME[vendor])
+    parameters = plain_object(schema)
     match vendor:
         case "openai":
             return {"type": "function", "function": {**tool, "parameters": parameters}}
+        case "openai-strict":
+            return {"type": "function", "function": tool | _strict_if_possible(parameters, schema)}
+        case "openai-responses":
+            # The Responses API makes a tool strict unless it is told not to.
+            return {"type": "function", **tool, "parameters": parameters, "strict": False}
+        case "openai-responses-strict":
+            return {"type": "function", **tool, **_strict_if_possible(parameters, schema)}
         case "anthropic":
             return {**tool, "input_schema": parameters}
-        case "gemini":
-            # Gemini refuses an object with no properties.
-            if parameters["properties"]:
-                tool["parameters"] = gemini_parameters(parameters)
-            return tool
         case "mcp":
+            if tool["name"] != spec.name.replace(".", "__"):
+                tool["description"] = f"{spec.description} (Full name: {spec.name})".lstrip()
             # `x-mcp-header` asks the client for headers, but the connector sends those itself.
             tool["inputSchema"] = rewrite(
                 parameters, lambda node: {k: v for k, v in node.items() if k != "x-mcp-header"}
@@ -64,7 +85,12 @@ def tool_definition(vendor: str, spec: CapabilitySpec, version: int) -> dict[str
     raise ValueError(f"Unknown format {vendor!r}; use one of {', '.join(FORMATS)}.")
 
 
-def _plain_object(schema: Schema) -> Schema:
+def _strict_if_possible(parameters: Schema, original: Schema) -> dict[str, Any]:
+    strict = strict_parameters(parameters, original)
+    return {"parameters": strict or parameters, "strict": strict is not None}
+
+
+def plain_object(schema: Schema) -> Schema:
     """`schema` in Draft 2020-12, with an object and no combinator at its root."""
     root = rewrite(modernised(unmarked(standard(schema))), _add_items)
     flat = {k: v for k, v in flattened(root).items() if k not in _REFUSED_AT_ROOT}
@@ -83,16 +109,3 @@ def _add_items(node: Schema) -> Schema:
     if "array" in node.get("type", ()):
         node.setdefault("items", {})
     return node
-
-
-def _with_legal_names(schema: Schema, illegal: re.Pattern[str]) -> Schema:
-    """Show `page[size]` as `page_size_`, which argument repair reads back as the same name."""
-    spellings = Shapes(schema).root.spellings
-
-    def respell(name: str) -> str:
-        return illegal.sub("_", name) if fold(name) in spellings else name
-
-    result = {**schema, "properties": {respell(k): v for k, v in schema["properties"].items()}}
-    if "required" in schema:
-        result["required"] = [respell(name) for name in schema["required"]]
-    return result

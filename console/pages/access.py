@@ -15,8 +15,10 @@ from acl.models import Agent, Rule
 from acl.specs import AgentSpec, RuleSpec
 from console.forms.specs import Layout, SpecForm
 from console.pages import policy
+from console.pages.base import current_config
 from console.pages.config_objects import ConfigObjectAdmin
 from console.pages.connections import mcp_url
+from manifests.list_sizes import oversized_lists
 
 CLIENTS_SHOWN = 10
 
@@ -54,7 +56,10 @@ class AgentAdmin(ConfigObjectAdmin):
     def context_for(self, request: HttpRequest, obj: Agent | None) -> dict[str, Any]:
         if obj is None:
             return {}
+        policy_now = current_config().policy
+        specs = [agent.spec] if (agent := policy_now.agents.get(obj.name)) else []
         return {
+            "long_list": next(oversized_lists(specs, policy_now.rule_index), None),
             "keys": obj.keys.filter(revoked_at=None),
             "grants": obj.grants.filter(expires_at__gt=timezone.now()),
             "url": mcp_url(),

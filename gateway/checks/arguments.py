@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from acl.callers import Caller
 from gateway import outcomes
-from gateway.invocation import CheckResult, Failure, Invocation
+from gateway.invocation import MODEL_INTERFACES, CheckResult, Failure, Invocation
 from gateway.outcomes import Code, Refusal
 from registry.arguments import InvalidArguments
 from registry.catalogue import Tool
@@ -24,12 +24,23 @@ def validate(call: Invocation, result: CheckResult) -> CheckResult:
     """Repair and validate what was given, and add the fixed arguments."""
     assert result.tool
     try:
-        arguments, dropped = result.tool.argument_rules.prepare(as_object(call.request.arguments))
+        arguments, dropped = prepare(result.tool, call.request.arguments, call.request.interface)
     except InvalidArguments as error:
         return _failed(result, Code.VALIDATION_ERROR, error.problems)
     return replace(
         result, arguments=with_fixed(arguments, result.tool, call.caller), dropped=dropped
     )
+
+
+def prepare(tool: Tool, given: Any, interface: str = "") -> tuple[dict[str, Any], list[str]]:
+    """The valid arguments under their real names, and those dropped. Raises `InvalidArguments`."""
+    names, used = tool.argument_names, dict[str, str]()
+    restored = names.restore(as_object(given), used)
+    try:
+        return tool.argument_rules.prepare(restored)
+    except InvalidArguments as error:
+        for_model = interface in MODEL_INTERFACES
+        raise InvalidArguments(names.reworded(error.problems, used, for_model=for_model)) from None
 
 
 @traced("screen")

@@ -18,7 +18,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from agent_reach import errors, settings, toolcalls, transport
 from agent_reach.backends import AsyncBackend, Backend
 from agent_reach.errors import ReachError
-from agent_reach.results import Candidate, Capability, Json, Result, Routing, Tool, Vendor
+from agent_reach.results import Candidate, Capability, Format, Json, Result, Routing, Tool, Vendor
 
 _MAX_POLL_S = 30
 _MAX_CACHED_LISTINGS = 16
@@ -100,7 +100,7 @@ class AsyncReachClient:
         ]
 
     async def tool_schemas(
-        self, vendor: Vendor, role: str | None = None, **options: Unpack[ListOptions]
+        self, vendor: Format, role: str | None = None, **options: Unpack[ListOptions]
     ) -> list[Json]:
         """The tools in one vendor's form, in one request."""
         return await self._tools(_without_none(format=vendor, role=role, **options))

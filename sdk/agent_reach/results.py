@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from agent_reach import errors
 
 Vendor = Literal["openai", "anthropic", "gemini"]
+Format = Vendor | Literal["openai-strict", "openai-responses", "openai-responses-strict"]
 Json = dict[str, Any]
 
 

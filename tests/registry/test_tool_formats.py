@@ -33,6 +33,11 @@ def parameters(vendor, schema):
 def test_each_vendor_has_its_envelope():
     assert define("default") == {**NAMED, "parameters": STOCK, "version": 3}
     assert define("openai") == {"type": "function", "function": {**NAMED, "parameters": STOCK}}
+    responses = {"type": "function", **NAMED, "parameters": STOCK, "strict": False}
+    strict = {"parameters": STOCK | {"additionalProperties": False}, "strict": True}
+    assert define("openai-responses") == responses
+    assert define("openai-responses-strict") == responses | strict
+    assert define("openai-strict") == {"type": "function", "function": NAMED | strict}
     assert define("anthropic") == {**NAMED, "input_schema": STOCK}
     assert define("gemini") == {**NAMED, "parameters": STOCK}
     assert define("mcp")["inputSchema"] == STOCK
