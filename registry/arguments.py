@@ -21,7 +21,7 @@ from registry.validation_errors import (
     truncate,
 )
 from runtime.jsontext import within
-from runtime.schema_lookup import Shapes
+from runtime.schema_lookup import NEVER_EMPTY_FORMATS, Shapes
 from runtime.spelling import fold, nearest
 from runtime.subschemas import IN_PLACE, UNIONS, Schema, rewrite
 
@@ -73,7 +73,9 @@ class ArgumentRules:
         if not given.keys() <= self._declared:
             named = self._resolve_names(given, dropped, problems)
 
-        final = self._with_defaults(named)
+        # The validator does not check formats, so it would accept an empty string for a date.
+        may_need_repair = self._has_formats and _has_empty_string(named)
+        final = None if may_need_repair else self._with_defaults(named)
         if final is None:
             final = self._repair(named, problems)
         if final is not None and _has_whole_float(final):
@@ -143,6 +145,10 @@ class ArgumentRules:
         branching = {*IN_PLACE} - {"allOf"}
         return any(not branching.isdisjoint(node) for node in self._possible.beneath)
 
+    @cached_property
+    def _has_formats(self) -> bool:
+        return any(node.get("format") in NEVER_EMPTY_FORMATS for node in self._possible.beneath)
+
     def _valid_defaults(self) -> Iterator[tuple[str, Any]]:
         for name, field in self._certain.fields.items():
             for node in field.nodes:
@@ -200,6 +206,12 @@ def _has_whole_float(value: Any) -> bool:
     if type(value) is dict or type(value) is list:
         return any(map(_has_whole_float, value.values() if type(value) is dict else value))
     return type(value) is float and value.is_integer()
+
+
+def _has_empty_string(value: Any) -> bool:
+    if type(value) is dict or type(value) is list:
+        return any(map(_has_empty_string, value.values() if type(value) is dict else value))
+    return type(value) is str and not value
 
 
 def _hide_branches(node: Schema) -> Schema:

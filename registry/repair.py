@@ -10,7 +10,8 @@ from runtime.schema_lookup import Shape
 from runtime.spelling import fold
 from runtime.subschemas import Path
 
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+# "1.000" is not read as 1, because in many countries it means a thousand.
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,99})(\.00?)?")
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,99})?(?:[eE][+-]?[0-9]{1,3})?")
 _BOOLEANS = {"true": True, "false": False}
 # From here up, a float may differ from the number that was written.
@@ -66,20 +67,29 @@ def _repair_members(members: dict[str, Any], shape: Shape, depth: int) -> dict[s
             if needed and meant not in members and meant not in repaired:
                 name = meant
         field = shape.field(name)
-        if value is None and "null" not in field.types and name not in shape.required:
-            continue
-        repaired[name] = repair(value, field, depth)
+        if name in shape.required or not _stands_for_absent(value, field):
+            repaired[name] = repair(value, field, depth)
     return repaired
 
 
+def _stands_for_absent(value: Any, shape: Shape) -> bool:
+    """Models send null or an empty string for a member that they mean to leave out."""
+    if value is None:
+        return "null" not in shape.types
+    return value == "" and not shape.admits_empty_string
+
+
 def _from_text(text: str, types: frozenset[str], depth: int) -> Any:
-    if "integer" in types and _INTEGER.fullmatch(text):
-        return int(text)
+    whole = _INTEGER.fullmatch(text)
+    if whole and "integer" in types and not (whole[2] and "number" in types):
+        return int(whole[1])
     if "number" in types and _DECIMAL.fullmatch(text):
         number = float(text)
         return number if Decimal(repr(number)) == Decimal(text) else text
     if "boolean" in types and text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]
+    if text == "null" and "null" in types:
+        return None
     opening = text.lstrip()[:1]
     if (opening == "{" and "object" in types) or (opening == "[" and "array" in types):
         try:

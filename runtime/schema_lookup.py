@@ -20,6 +20,8 @@ TYPE_NAMES: dict[type, str] = {
 }
 ANY_TYPE = frozenset(TYPE_NAMES.values())
 _CONTAINERS = frozenset({"array", "object"})
+# `email` and `uri` are not among these, since many APIs clear such a field with an empty string.
+NEVER_EMPTY_FORMATS = ("date", "date-time", "time", "duration", "uuid", "ipv4", "ipv6")
 
 
 class Shapes:
@@ -34,6 +36,7 @@ class Shapes:
         self.certain = certain
         self._shapes: dict[frozenset[int], Shape] = {}
         self._types: dict[int, tuple[Schema, frozenset[str]]] = {}
+        self._admit_empty: dict[int, bool] = {}
         self.root = self.of([schema])
 
     def of(self, entries: Iterable[Any]) -> "Shape":
@@ -60,6 +63,22 @@ class Shapes:
             # Holding the node keeps its id from being reused.
             self._types[id(node)] = node, self._admitted(node)
         return self._types[id(node)][1]
+
+    def admits_empty_string(self, node: Schema | bool) -> bool:
+        if isinstance(node, bool):
+            return node
+        if id(node) not in self._admit_empty:
+            parts = (*referenced(self.schema, node), *node.get("allOf", ()))
+            self._admit_empty[id(node)] = (
+                "string" in self.types(node)
+                and "" in node.get("enum", [node.get("const", "")])
+                and not node.get("minLength")
+                and node.get("format") not in NEVER_EMPTY_FORMATS
+                and _matcher(node.get("pattern", ""))("")
+                and all(map(self.admits_empty_string, parts))
+                and all(any(map(self.admits_empty_string, node.get(u, [True]))) for u in UNIONS)
+            )
+        return self._admit_empty[id(node)]
 
     def _admitted(self, node: Schema) -> frozenset[str]:
         types = set(ANY_TYPE)
@@ -89,6 +108,11 @@ class Shape:
     def types(self) -> frozenset[str]:
         each = [self._shapes.types(entry) for entry in self._entries] or [ANY_TYPE]
         return each[0].intersection(*each) if self._shapes.certain else each[0].union(*each)
+
+    @cached_property
+    def admits_empty_string(self) -> bool:
+        each = [self._shapes.admits_empty_string(entry) for entry in self._entries] or [True]
+        return all(each) if self._shapes.certain else any(each)
 
     @cached_property
     def beneath(self) -> list[Schema]:

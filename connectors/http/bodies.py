@@ -10,6 +10,7 @@ from connectors.files import File, Files, Payload, StreamedBody
 from connectors.http import fields, styles
 from connectors.http.fields import Field
 from connectors.http.operations import HttpOperation, Placement
+from connectors.values import BadValue
 from runtime import jsontext
 
 JSON = "application/json"
@@ -58,12 +59,25 @@ def _xml(root: str, value: Any) -> bytes:
     import xmltodict
 
     try:
-        text: str = xmltodict.unparse({root: value})
+        text: str = xmltodict.unparse({root: _xml_content(root, value)})
     except ValueError as error:
         raise NotSent(f"the arguments cannot be XML: {error}", transient=False) from None
     if _NOT_IN_XML.search(text):
         raise NotSent("XML cannot hold a control character", transient=False)
     return text.encode()
+
+
+def _xml_content(name: str, value: Any) -> Any:
+    """`value` with text for each scalar. A null is left out, since an empty element means ""."""
+    if isinstance(value, list | dict) and name.startswith("@") and name != "@xmlns":
+        raise BadValue(name, "is an XML attribute, so it takes a single value")
+    if isinstance(value, dict):
+        return {key: _xml_content(key, item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        if any(isinstance(item, list) for item in value):
+            raise BadValue(name, "has a list directly inside a list, which XML cannot express")
+        return [_xml_content(name, item) for item in value if item is not None]
+    return None if value is None else styles.plain(value)
 
 
 def _multipart(given: list[Field], files: Files) -> tuple[Payload, str]:

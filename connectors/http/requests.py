@@ -14,6 +14,7 @@ from connectors.http import bodies, fields, styles
 from connectors.http.fields import Field
 from connectors.http.operations import PLACEHOLDER, HttpOperation, Placement
 from connectors.http.specs import HttpConfig
+from connectors.values import BadValue
 from runtime import jsontext
 
 _KEPT_IN_ENDPOINTS = "/?&=%:@!$'()*+,;"
@@ -80,11 +81,23 @@ def _group_by_location(
     placed: defaultdict[str, list[Field]] = defaultdict(list)
     send, whole = operation.send, operation.body_from
     for name, value in arguments.items():
+        if not value and isinstance(value, list):
+            _check_empty_list(operation, name, default_location)
         if placement := send.get(name):
             placed[placement.to].append((placement.name or name, value, placement))
         elif name != whole:
             placed[default_location].append((name, value, None))
     return placed
+
+
+def _check_empty_list(operation: HttpOperation, name: str, default_location: str) -> None:
+    """A query leaves out an empty list, and without a required filter "none" may become "all"."""
+    placement = operation.send.get(name)
+    place, style = (placement.to, placement.style) if placement else (default_location, None)
+    if place != "query" or style == "json" or name == operation.body_from:
+        return
+    if name in getattr(operation, "input_schema", {}).get("required", ()):
+        raise BadValue(name, "needs at least one item, because a URL cannot hold an empty list")
 
 
 def _check_sizes(

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from connectors.http.operations import Placement
+from connectors.values import BadValue
 from runtime import jsontext
 
 Encoder = Callable[[Any], str]
@@ -15,7 +17,12 @@ _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"
 
 
 def plain(value: Any) -> str:
-    return value if isinstance(value, str) else jsontext.dumps(value).decode()
+    if isinstance(value, str):
+        return value
+    # Many servers cannot read an exponent. It is kept only where the digits would be too many.
+    if isinstance(value, float) and 1e-40 < abs(value) < 1e40:
+        return format(Decimal(repr(value)), "f")
+    return jsontext.dumps(value).decode()
 
 
 def escaped(value: Any) -> str:
@@ -40,7 +47,7 @@ def pairs(
             yield from pairs(f"{name}[{key}]", item, placement, encode)
     elif explode is False or (explode is None and style in _DELIMITERS):
         if value:
-            yield name, _delimiter(style, encode).join(_words(value, False, encode))
+            yield name, _joined(name, _words(value, False, encode), _delimiter(style, encode))
     elif isinstance(value, list):
         yield from ((name, encode(item)) for item in value if item is not None)
     elif style or explode:
@@ -56,10 +63,10 @@ def single(name: str, value: Any, placement: Placement, encode: Encoder) -> str:
     if style == "json":
         return encode(jsontext.dumps(value).decode())
     words = _words(value, explode, encode)
-    if style == "label":
-        return "." + ("." if explode else ",").join(words)
     if style != "matrix":
-        return _delimiter(style, encode).join(words)
+        delimiter = "." if style == "label" and explode else _delimiter(style, encode)
+        text = _joined(name, words, delimiter) if isinstance(value, list | dict) else "".join(words)
+        return f".{text}" if style == "label" else text
     prefix = ";" if explode and isinstance(value, dict) else f";{encode(name)}="
     return prefix + (prefix if explode else ",").join(words)
 
@@ -69,6 +76,12 @@ def _words(value: Any, explode: bool, encode: Encoder) -> list[str]:
         given = [(encode(key), encode(item)) for key, item in value.items() if item is not None]
         return ["=".join(pair) for pair in given] if explode else [w for p in given for w in p]
     return [encode(v) for v in (value if isinstance(value, list) else [value]) if v is not None]
+
+
+def _joined(name: str, words: list[str], delimiter: str) -> str:
+    if any(delimiter in word for word in words):
+        raise BadValue(name, f"has an item with '{unquote(delimiter)}', which separates its items")
+    return delimiter.join(words)
 
 
 def _delimiter(style: str | None, encode: Encoder) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import cached_property
 from time import monotonic
 from typing import Annotated, Any
 
@@ -22,7 +23,11 @@ from connectors.http.client import CONNECT_TIMEOUT_S, CONNECTION_LOST
 from connectors.pooling import PooledConnector
 from connectors.servers import LoginConfig, Scheme
 from connectors.sql import statements
+from connectors.sql.parameters import Format, declared_format
 from connectors.sql.session import DatabaseError, Query, Rows, Session
+from connectors.values import BadValue
+from runtime.errors import Place
+from runtime.schema_lookup import Shape, Shapes
 from runtime.specs import Count
 
 # Shares of the time left. The server stops first, then the gateway's wait for it, so that a slow
@@ -62,7 +67,35 @@ class SqlOperation(Operation):
         return "read"
 
     def needed_arguments(self) -> list[str]:
-        return statements.placeholders(self.query)
+        placeholders = statements.placeholders(self.query)
+        return [name for name in placeholders if name not in self._defaults]
+
+    def other_arguments(self) -> dict[str, Place]:
+        return dict.fromkeys(self._defaults, ("query",))
+
+    @cached_property
+    def nulls(self) -> dict[str, None]:
+        """The placeholders that are bound as NULL when their argument is left out."""
+        return {name: None for name, default in self._defaults.items() if default is None}
+
+    @cached_property
+    def formats(self) -> dict[str, Format]:
+        return {name: declared_format(shape) for name, shape in self._arguments.fields.items()}
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        """The default of each placeholder that has one. It is null if the query tests for null."""
+        defaults, arguments = {}, self._arguments
+        for name, nullable in statements.placeholders(self.query).items():
+            nodes = arguments.field(name).nodes
+            declared = [node["default"] for node in nodes if "default" in node]
+            if declared or nullable:
+                defaults[name] = declared[0] if declared else None
+        return defaults
+
+    @property
+    def _arguments(self) -> Shape:
+        return Shapes(getattr(self, "input_schema", {})).root
 
 
 class SqlConnector(PooledConnector[SqlOperation, Session]):
@@ -93,7 +126,7 @@ class SqlConnector(PooledConnector[SqlOperation, Session]):
     def _bind(self, operation: SqlOperation, outbound: Outbound) -> Query:
         try:
             statement = statements.parse(operation.query, self.server.protocol)
-            text, values = statement.bind(outbound.arguments)
+            text, values = statement.bind(operation.nulls | outbound.arguments, operation.formats)
         except ValueError as error:
             raise NotSent(
                 f"its query does not suit the database ({error})", transient=False
@@ -111,6 +144,10 @@ async def _run(session: Session, query: Query, seconds: float) -> None:
     try:
         async with asyncio.timeout(seconds):
             await session.run(query)
+    except BadValue:
+        with suppress(OSError, DatabaseError):
+            await session.rollback()
+        raise
     except DatabaseError as refusal:
         if await _rollback_leaves_doubt(session, query, after_deadlock=refusal.contended):
             raise PerhapsSent(f"it failed, perhaps part of the way: {refusal}") from None

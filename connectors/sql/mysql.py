@@ -11,6 +11,7 @@ import re
 import ssl
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -24,8 +25,8 @@ from connectors.base import NotSent
 from connectors.dialling import dial, tls_context
 from connectors.http.client import CONNECT_TIMEOUT_S, TLS_REFUSED
 from connectors.servers import Server
-from connectors.sql.session import BATCH_ROWS, DatabaseError, Query, Session
-from connectors.sql.statements import Value
+from connectors.sql.parameters import Instant, as_instant, has_zone
+from connectors.sql.session import BATCH_ROWS, DatabaseError, Query, Rows, Session, parse_json
 from runtime.background import spawn
 
 _TRANSACTIONAL = frozenset({"select", "with", "insert", "update", "delete", "replace"})
@@ -35,6 +36,9 @@ _CONTENDED = frozenset({1205, 1213})
 # Shutdown and killed connections, then the client's own errors.
 _LOST = frozenset({0, 1053, 1152, 1927, 4031, *range(2000, 3000)})
 _PARTIAL_ROLLBACK = 1196
+# CONVERT_TZ converts nothing outside these times.
+_FIRST_ZONED, _LAST_ZONED = datetime(1970, 1, 2, tzinfo=UTC), datetime(2038, 1, 18, tzinfo=UTC)
+_OFFSET = "SELECT TIMESTAMPDIFF(SECOND, '{0}', CONVERT_TZ('{0}', '+00:00', @@session.time_zone))"
 # The tables that cannot roll back, and the views, triggers and routines that may lead to one.
 _UNSAFE_NAMES = """
     SELECT table_name FROM information_schema.tables
@@ -61,6 +65,8 @@ _CONVERSIONS = {
     **dict.fromkeys((FIELD_TYPE.LONGLONG, FIELD_TYPE.YEAR), int),
     **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE), float),
     **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), _timestamp),
+    FIELD_TYPE.BIT: int.from_bytes,
+    FIELD_TYPE.JSON: parse_json,
 }
 
 
@@ -152,16 +158,56 @@ class _Session(Session):
         self._in_transaction, self._writes = True, query.is_write
 
     async def run(self, query: Query) -> None:
-        variables = [f"@reach_{number}" for number in range(len(query.values))]
+        """Only its format, or a complaint by the server, shows that a string is a timestamp."""
+        timestamps = {p.name for p in query.parameters if p.format == "date-time"}
+        while misread := await self._try(query, timestamps):
+            if query.is_write:
+                raise DatabaseError(
+                    f"The database cannot read the Z or offset of '{min(misread)}'. Give its own "
+                    "local time, or ask an operator to declare 'format: date-time'."
+                )
+            timestamps |= misread
+            query.rows = Rows(query.rows.limit)
+
+    async def _try(self, query: Query, timestamps: set[str]) -> set[str]:
+        """Return the other arguments that the server took for timestamps, and could not read."""
+        values, zoned = [], {}
+        for parameter in query.parameters:
+            name, value = parameter.name, parameter.scalar()
+            if name in timestamps and (instant := as_instant(name, value)):
+                value = await self._local_time(instant)
+            elif name not in timestamps and has_zone(value):
+                zoned[str(value)] = name
+            values.append(_exact(value))
+        try:
+            await self._execute(query, values, keep_open=bool(zoned))
+        except DatabaseError as refusal:
+            if misread := _complained_about(zoned, [str(refusal)]):
+                return misread
+            raise
         with _translate_errors():
-            await self._set(query, variables)
+            warnings = await self._connection.show_warnings() if zoned else ()
+        return _complained_about(zoned, [message for _, _, message in warnings])
+
+    async def _local_time(self, instant: Instant) -> str:
+        nearest = min(max(instant.moment, _FIRST_ZONED), _LAST_ZONED).astimezone(UTC)
+        with _translate_errors():
+            cursor = self._connection.cursor()
+            await cursor.execute(_OFFSET.format(f"{nearest:%Y-%m-%d %H:%M:%S}"))
+            [seconds] = await cursor.fetchone()
+        return instant.local_time(timezone(timedelta(seconds=seconds)))
+
+    async def _execute(self, query: Query, values: list[Any], *, keep_open: bool) -> None:
+        variables = [f"@reach_{number}" for number in range(len(values))]
+        with _translate_errors():
+            await self._set(query, dict(zip(variables, values, strict=True)))
             if self._prepared != query.text:
                 self._prepared = ""
                 await self._connection.query("PREPARE reach FROM @reach_query")
                 self._prepared = query.text
             using = f" USING {', '.join(variables)}" if variables else ""
             try:
-                await self._fetch(f"EXECUTE reach{using}", query)
+                await self._fetch(f"EXECUTE reach{using}", query, keep_open)
             except asyncio.CancelledError:
                 if self.identity:
                     spawn(_kill_thread(self._server, *self.identity))
@@ -186,25 +232,25 @@ class _Session(Session):
         with _translate_errors():
             await self._connection.query(command)
 
-    async def _set(self, query: Query, variables: list[str]) -> None:
+    async def _set(self, query: Query, variables: dict[str, Any]) -> None:
         ms = query.ms_left
         limit = {"max_execution_time": ms} if self.identity else {"max_statement_time": ms / 1000}
-        settings: dict[str, Value] = {
+        settings: dict[str, Any] = {
             **limit,
             "innodb_lock_wait_timeout": math.ceil(ms / 1000),
             "sql_select_limit": query.rows.limit + 1,
             "@reach_query": query.text,
+            **variables,
         }
-        names = [*settings, *variables]
-        if self._setter is None or self._setter.parameter_count != len(names):
+        if self._setter is None or self._setter.parameter_count != len(settings):
             stale, self._setter = self._setter, None
             if stale is not None:
                 await stale.close()
-            assignments = ", ".join(f"{name} = ?" for name in names)
+            assignments = ", ".join(f"{name} = ?" for name in settings)
             self._setter = await self._connection.prepare(f"SET {assignments}")
-        await self._setter.execute([*settings.values(), *map(_exact, query.values)])
+        await self._setter.execute(list(settings.values()))
 
-    async def _fetch(self, command: str, query: Query) -> None:
+    async def _fetch(self, command: str, query: Query, keep_open: bool) -> None:
         cursor, rows = self._connection.cursor(SSCursor), query.rows
         await cursor.execute(command)
         if cursor.description:
@@ -212,7 +258,11 @@ class _Session(Session):
             while batch := await cursor.fetchmany(BATCH_ROWS):
                 rows.add(batch)
                 rows.affected += len(batch)
-                if rows.truncated and not query.is_write and len(batch) == BATCH_ROWS:
+                if (
+                    rows.truncated
+                    and not (query.is_write or keep_open)
+                    and len(batch) == BATCH_ROWS
+                ):
                     self.close()  # the query's own LIMIT has overridden the session's
                     return
         else:
@@ -221,13 +271,21 @@ class _Session(Session):
             rows.truncated = rows.truncated or bool(cursor.description)
 
 
-def _exact(value: Value) -> Value | Decimal:
+def _complained_about(zoned: dict[str, str], messages: list[str]) -> set[str]:
+    """The name of each value in `zoned` that a message calls an incorrect date or time."""
+    quoted = (re.search(r"(?:date|time|timestamp) value: '(.*?)'", text, re.I) for text in messages)
+    return {zoned[found[1]] for found in quoted if found and found[1] in zoned}
+
+
+def _exact(value: Any) -> Any:
     """Bind a float or a large integer as DECIMAL if it fits, because a DOUBLE would round."""
     wide = isinstance(value, float) or (isinstance(value, int) and value.bit_length() > 63)
     if not wide:
         return value
     number = Decimal(str(value))
-    return number if -12 < number.adjusted() < 60 else str(value)
+    if -12 < number.adjusted() < 60:
+        return number
+    return value if isinstance(value, float) else str(value)
 
 
 @contextmanager

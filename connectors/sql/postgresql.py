@@ -4,12 +4,11 @@ The cursors either hold a whole result or lose the affected-row count, and when 
 for a server that may be gone.
 """
 
-import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from decimal import Decimal
+from functools import partial
 from tempfile import NamedTemporaryFile
 from typing import Any
 
@@ -23,8 +22,15 @@ from connectors.base import NotSent
 from connectors.dialling import trusted_pem
 from connectors.http.client import TLS_REFUSED
 from connectors.servers import Server
-from connectors.sql.session import BATCH_ROWS, DatabaseError, Query, Rows, Session
-from connectors.sql.statements import Value
+from connectors.sql.parameters import Parameter
+from connectors.sql.postgresql_parameters import (
+    Type,
+    depends_on_type,
+    literal_type,
+    to_text,
+    with_bytes,
+)
+from connectors.sql.session import BATCH_ROWS, DatabaseError, Query, Rows, Session, parse_json
 
 _QUERIES = frozenset({"select", "with", "values", "table"})
 _SETTINGS = (
@@ -41,7 +47,14 @@ _NO_HOST_CREDENTIALS = {
     "options": "",
 }
 _LOGIN_REFUSED = re.compile(r"authentication|password|pg_hba|does not exist|permission denied")
-_BOOL, _INT4, _INT8, _NUMERIC = (postgres.types[n].oid for n in ("bool", "int4", "int8", "numeric"))
+_TEXT_ARRAY = postgres.types["text"].array_oid
+# Lower numbers belong to the built-in types.
+_FIRST_CUSTOM_OID = 16384
+# For each type: the built-in type under it if it is a domain, and whether it is an array.
+_CUSTOM_TYPES = b"""
+    SELECT oid, typbasetype, typcategory = 'A' AND typdelim = ','
+    FROM pg_catalog.pg_type WHERE oid = ANY($1::oid[])
+"""
 
 
 class _Timestamp(Loader):
@@ -52,11 +65,7 @@ class _Timestamp(Loader):
 
 class _Json(Loader):
     def load(self, data: Buffer) -> Any:
-        return json.loads(bytes(data), parse_float=_exact)
-
-
-def _exact(text: str) -> float | str:
-    return float(text) if Decimal(repr(float(text))) == Decimal(text) else text
+        return parse_json(bytes(data))
 
 
 def _loaders() -> AdaptersMap:
@@ -119,6 +128,7 @@ class _Session(Session):
         self._connection = connection  # which closes `pgconn` when it is collected
         self._pq = connection.pgconn
         self._loader = Transformer(_LOADERS)
+        self._custom_types: dict[int, Type] = {}
 
     @property
     def reusable(self) -> bool:
@@ -150,43 +160,81 @@ class _Session(Session):
 
     def _command(self, command: bytes) -> PQGen[None]:
         self._pq.send_query(command)
-        yield from self._results(None)
+        yield from self._results()
 
     def _query(self, query: Query) -> PQGen[None]:
-        if any(isinstance(value, str) and "\0" in value for value in query.values):
-            raise DatabaseError("Text cannot hold the NUL character.")  # libpq would cut it there
         text = query.text
         if not query.is_write and query.verb in _QUERIES:
             text = f"SELECT * FROM ({text}\n) AS result LIMIT {query.rows.limit + 1}"
-        values = [None if value is None else str(value).encode() for value in query.values]
-        self._pq.send_query_params(text.encode(), values, list(map(_type_of, query.values)))
+        oids = [literal_type(parameter.value) for parameter in query.parameters]
+        expected = [Type()] * len(oids)
+        if any(map(depends_on_type, query.parameters)):
+            expected = yield from self._parameter_types(text, oids)
+        values = list(map(self._encode, query.parameters, expected))
+        self._pq.send_query_params(text.encode(), values, oids)
         self._pq.set_chunked_rows_mode(BATCH_ROWS)
-        yield from self._results(query.rows)
+        last = yield from self._results(partial(self._add_rows, query.rows))
+        yield from self._parse_custom_arrays(query.rows, list(map(last.ftype, range(last.nfields))))
 
-    def _results(self, rows: Rows | None) -> PQGen[None]:
+    def _encode(self, parameter: Parameter, expected: Type) -> bytes | None:
+        if parameter.value is None:
+            return None
+        zone = (self._pq.parameter_status(b"TimeZone") or b"UTC").decode()
+        return to_text(parameter.name, with_bytes(parameter, expected), expected, zone).encode()
+
+    def _parameter_types(self, text: str, oids: list[int]) -> PQGen[list[Type]]:
+        """Ask which types the statement expects. This does not run it."""
+        self._pq.send_prepare(b"", text.encode(), oids)
+        yield from self._results()
+        self._pq.send_describe_prepared(b"")
+        described = yield from self._results()
+        inferred = list(map(described.param_type, range(len(oids))))
+        yield from self._look_up(inferred)
+        return [self._custom_types.get(oid) or Type.built_in(oid) for oid in inferred]
+
+    def _parse_custom_arrays(self, rows: Rows, oids: list[int]) -> PQGen[None]:
+        """The loaders know only the built-in types, so an array of enums has come as text."""
+        yield from self._look_up(oids)
+        for column, oid in enumerate(oids):
+            if oid in self._custom_types and self._custom_types[oid].is_array:
+                rows.convert(column, self._parse_array)
+
+    def _parse_array(self, text: str) -> Any:
+        return self._loader.get_loader(_TEXT_ARRAY, pq.Format.TEXT).load(text.encode())
+
+    def _look_up(self, oids: Collection[int]) -> PQGen[None]:
+        new = {oid for oid in oids if oid >= _FIRST_CUSTOM_OID} - self._custom_types.keys()
+        if new:
+            self._pq.send_query_params(_CUSTOM_TYPES, [f"{{{','.join(map(str, new))}}}".encode()])
+            for oid, base, is_array in self._load((yield from self._results())):
+                self._custom_types[oid] = Type(Type.built_in(base).name, is_array)
+
+    def _add_rows(self, rows: Rows, result: pq.abc.PGresult) -> None:
+        rows.affected = result.command_tuples or rows.affected
+        if result.ntuples and not rows.truncated:
+            names = map(result.fname, range(result.nfields))
+            rows.columns = [(name or b"").decode() for name in names]
+            rows.add(self._load(result))
+
+    def _load(self, result: pq.abc.PGresult) -> list[tuple[Any, ...]]:
+        self._loader.set_pgresult(result)
+        return self._loader.load_rows(0, result.ntuples, tuple)
+
+    def _results(
+        self, take: Callable[[pq.abc.PGresult], None] | None = None
+    ) -> PQGen[pq.abc.PGresult]:
+        """Give each result of the command that was just sent to `take`, and return the last."""
         yield from generators.send(self._pq)
-        failure = None
+        failure = last = None
         while (result := (yield from generators.fetch(self._pq))) is not None:
+            last = result
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 failure = failure or _failure(result)
-            elif rows is not None:
-                rows.affected = result.command_tuples or rows.affected
-                if result.ntuples and not rows.truncated:
-                    names = map(result.fname, range(result.nfields))
-                    rows.columns = [(name or b"").decode() for name in names]
-                    self._loader.set_pgresult(result)
-                    rows.add(self._loader.load_rows(0, result.ntuples, tuple))
-        if failure:
-            raise failure
-
-
-def _type_of(value: Value) -> int:
-    """The type that the same literal would have. Text gets none, so the server infers it."""
-    if isinstance(value, bool):
-        return _BOOL
-    if isinstance(value, int) and value.bit_length() < 64:
-        return _INT4 if value.bit_length() < 32 else _INT8
-    return _NUMERIC if isinstance(value, int | float) else 0
+            elif take:
+                take(result)
+        if failure or last is None:
+            raise failure or ConnectionError
+        return last
 
 
 def _failure(result: pq.abc.PGresult) -> Exception:

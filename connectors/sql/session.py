@@ -1,16 +1,18 @@
 """The interface that each database driver implements, and the rows that it collects."""
 
+import json
 import math
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from time import monotonic
 from typing import Any, Protocol
 
 from django.conf import settings
 
 from connectors.pooling import PooledConnection
-from connectors.sql.statements import Value
+from connectors.sql.parameters import Parameter
 from runtime import jsontext
 
 BATCH_ROWS = 100
@@ -39,6 +41,12 @@ class Rows:
                 return
             self._rows.append(values)
 
+    def convert(self, column: int, convert: Callable[[Any], Any]) -> None:
+        """Replace each value of a column that is not null."""
+        for row in self._rows:
+            if row[column] is not None:
+                row[column] = convert(row[column])
+
     def data(self, *, is_write: bool) -> dict[str, Any]:
         names = _distinct(self.columns)
         # `truncated` comes before the rows, so that it is kept if the text is shortened.
@@ -47,6 +55,15 @@ class Rows:
             "row_count": len(self._rows),
             "rows": [dict(zip(names, row, strict=True)) for row in self._rows],
         }
+
+
+def parse_json(text: str | bytes) -> Any:
+    """The value of a JSON column. A number that a float cannot hold becomes a string."""
+    return json.loads(text, parse_float=_exact)
+
+
+def _exact(text: str) -> float | str:
+    return float(text) if Decimal(repr(float(text))) == Decimal(text) else text
 
 
 def _as_json(value: Any) -> Any:
@@ -75,7 +92,7 @@ def _distinct(columns: Sequence[str]) -> list[str]:
 class Query:
     verb: str
     text: str
-    values: list[Value]
+    parameters: list[Parameter]
     is_write: bool
     # When the server should cancel the statement.
     deadline: float
@@ -112,7 +129,8 @@ class Session(PooledConnection, Protocol):
     async def begin(self, query: Query) -> None:
         """Open a transaction, read-only for a read, under the query's limits."""
 
-    async def run(self, query: Query) -> None: ...
+    async def run(self, query: Query) -> None:
+        """This may also raise `BadValue`, but only before the statement has run."""
 
     async def commit(self) -> None: ...
 

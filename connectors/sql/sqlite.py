@@ -11,7 +11,9 @@ from typing import Any
 
 from connectors.base import NotSent
 from connectors.servers import Server
+from connectors.sql.parameters import Parameter
 from connectors.sql.session import BATCH_ROWS, DatabaseError, Query, Session
+from connectors.values import BadValue
 
 _STEPS_PER_DEADLINE_CHECK = 10_000
 
@@ -82,7 +84,7 @@ class _Session(Session):
             + ("BEGIN IMMEDIATE" if query.is_write else "")
         )
         changes = connection.total_changes
-        with closing(connection.execute(query.text, query.values)) as cursor:
+        with closing(connection.execute(query.text, list(map(_value, query.parameters)))) as cursor:
             rows.columns = [column[0] for column in cursor.description or ()]
             while batch := cursor.fetchmany(BATCH_ROWS):
                 rows.add(batch)
@@ -91,3 +93,10 @@ class _Session(Session):
         # `rowcount` misses a statement that starts with WITH, and `changes()` alone may be stale.
         if connection.total_changes != changes:
             [rows.affected] = connection.execute("SELECT changes()").fetchone()
+
+
+def _value(parameter: Parameter) -> str | bytes | int | float | None:
+    value = parameter.scalar()
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise BadValue(parameter.name, "does not fit the 64 bits of SQLite's integers")
+    return value

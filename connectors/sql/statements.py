@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from runtime import jsontext
+from connectors.sql.parameters import Format, Parameter
 
 _PLAIN_QUOTES = r"""'[^']*'|"[^"]*" """
 # For each dialect, its comments and its quoted text.
@@ -25,6 +25,7 @@ _TOKEN = r"""
       (?P<blank> \s+ | %s ) | %s
     | (?P<negated> NOT\s+ )? IN \s* \( \s* :(?P<listed> [^\W\d]\w* ) \s* \)
     | (?<![:\w]) :(?P<name> [^\W\d]\w* )
+      (?= (?P<cast> ::\w+(?:\[\])? )? (?P<tested> \s+ IS \s+ (?:NOT\s+)? NULL\b )? )
     | (?P<word> \w[\w$]* ) | (?P<end> ; ) | (?P<unclosed> ['"] | /\* ) | .
 """
 # Each would change the transaction or the connection, which later calls share.
@@ -32,6 +33,9 @@ _SESSION_VERBS = re.compile(
     "begin|start|commit|end|rollback|abort|savepoint|release|xa|set|reset|use|lock|unlock"
     "|prepare|execute|deallocate|discard|listen|copy|pragma|attach|detach|vacuum"
 )
+# After one of these, `:name IS NULL` tests the value alone. In `data -> :name IS NULL` it does not.
+_BEFORE_A_CONDITION = frozenset(("(", ",", "select", "where", "having", "on", "when", "and", "or"))
+_NULL_FUNCTIONS = ("coalesce", "ifnull")
 # No server takes `IN ()` but SQLite, and `NOT IN (NULL)` is never true.
 _EMPTY_LIST = {
     "postgresql": ("= ANY('{}')", "<> ALL('{}')"),
@@ -42,8 +46,6 @@ _EMPTY_LIST = {
 # The most parameters that the PostgreSQL and MySQL protocols allow.
 MAX_VALUES = 65_535
 
-Value = str | int | float | None
-
 
 @dataclass(frozen=True, slots=True)
 class Placeholder:
@@ -51,6 +53,10 @@ class Placeholder:
     # Whether it is all that stands in `IN (…)`, where a list gives one parameter for each item.
     listed: bool = False
     negated: bool = False
+    # Whether only its being null matters here, as in `:name IS NULL`.
+    null_test: bool = False
+    # Whether the query decodes the Base64 itself.
+    decoded: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,32 +64,38 @@ class Statement:
     dialect: str
     verb: str
     parts: tuple[str | Placeholder, ...]
+    # The names for which the query says what to do with a null.
+    nullable: frozenset[str]
 
     @property
     def names(self) -> list[str]:
         return [part.name for part in self.parts if isinstance(part, Placeholder)]
 
-    def bind(self, arguments: Mapping[str, Any]) -> tuple[str, list[Value]]:
+    def bind(
+        self, arguments: Mapping[str, Any], formats: Mapping[str, Format]
+    ) -> tuple[str, list[Parameter]]:
         """The text to prepare, which holds nothing of any argument, and the values to bind."""
-        values: list[Value] = []
+        values: list[Parameter] = []
         numbered: dict[Placeholder, str] = {}
 
-        def mark(value: Any) -> str:
+        def mark(slot: Placeholder, value: Any) -> str:
             if len(values) == MAX_VALUES:
                 raise OverflowError(f"a statement takes at most {MAX_VALUES} values")
             values.append(
-                jsontext.dumps(value).decode() if isinstance(value, dict | list) else value
+                Parameter(slot.name, value, None if slot.decoded else formats.get(slot.name))
             )
             return f"${len(values)}" if self.dialect == "postgresql" else "?"
 
         def fill(slot: Placeholder) -> str:
             value = arguments[slot.name]
+            if slot.null_test:  # PostgreSQL could not infer a type for a parameter here.
+                return "NULL" if value is None else "TRUE"
             if not slot.listed:
-                return mark(value)
+                return mark(slot, value)
             if value == []:
                 return _EMPTY_LIST[self.dialect][slot.negated]
-            marks = ", ".join(map(mark, value if isinstance(value, list) else [value]))
-            return f"{'NOT ' * slot.negated}IN ({marks})"
+            items = value if isinstance(value, list) else [value]
+            return f"{'NOT ' * slot.negated}IN ({', '.join(mark(slot, item) for item in items)})"
 
         text = []
         for part in self.parts:
@@ -102,6 +114,7 @@ class Statement:
 def parse(query: str, dialect: str) -> Statement:
     parts: list[str | Placeholder] = []
     verb, start, end = "", 0, None
+    nullable, before = set(), ("", "")
     for token in re.finditer(_TOKEN % _SYNTAX[dialect], query, re.I | re.S | re.X):
         if token["blank"]:
             continue
@@ -112,28 +125,40 @@ def parse(query: str, dialect: str) -> Statement:
         if token["end"]:
             end = token.start()
         elif name := token["name"] or token["listed"]:
-            slot = Placeholder(name, bool(token["listed"]), bool(token["negated"]))
+            function = before[0] if before[1] == "(" else ""
+            tested = bool(token["tested"]) and before[1] in _BEFORE_A_CONDITION
+            if tested or function in _NULL_FUNCTIONS:
+                nullable.add(name)
+            slot = Placeholder(
+                name,
+                listed=bool(token["listed"]),
+                negated=bool(token["negated"]),
+                null_test=tested and not token["cast"],
+                decoded=function == "from_base64",
+            )
             parts += query[start : token.start()], slot
             start = token.end()
         verb = verb or (token["word"] or "").lower()
+        before = before[1], token[0].lower()
     if not verb:
         raise ValueError("Give a statement.")
     if _SESSION_VERBS.fullmatch(verb):
         raise ValueError(f"{verb.upper()} cannot be a query: the gateway manages the connection.")
-    return Statement(dialect, verb, (*parts, query[start:end]))
+    return Statement(dialect, verb, (*parts, query[start:end]), frozenset(nullable))
 
 
-def placeholders(query: str) -> list[str]:
-    """The names that every dialect able to read the query finds in it.
+def placeholders(query: str) -> dict[str, bool]:
+    """Whether each name is nullable, for those that every dialect able to read the query finds.
 
     A capability is checked apart from its connector, whose URL may be known only to the server.
     """
     readings, errors = [], []
     for dialect in _SYNTAX:
         try:
-            readings.append(parse(query, dialect).names)
+            readings.append(parse(query, dialect))
         except ValueError as error:
             errors.append(error)
     if not readings:
         raise errors[0]
-    return [name for name in readings[0] if all(name in other for other in readings)]
+    shared = set.intersection(*(set(reading.names) for reading in readings))
+    return {name: name in readings[0].nullable for name in readings[0].names if name in shared}

@@ -77,7 +77,7 @@ def test_repairs_without_loss(schema, value, expected):
 @pytest.mark.parametrize(
     ("schema", "value"),
     [
-        *((INTEGER, text) for text in ("007", "5.5", "+5", " 5", "5\n", "-0", "1_0", "٥", "")),
+        *((INTEGER, text) for text in ("007", "5.5", "+5", " 5", "5\n", "-0", "1_0", "٥", "1.000")),
         *((NUMBER, text) for text in ("0.12345678901234567891", "1e999", "1e-999", "NaN")),
         (INTEGER, "9" * 5000),
         (INTEGER, True),

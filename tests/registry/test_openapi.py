@@ -77,7 +77,7 @@ def test_a_body_that_is_not_a_list_of_fields_is_one_argument(world, schema, valu
 
 
 def test_an_optional_body_may_be_left_out(world):
-    found = imported({"/a": {"post": taking(thing("n", n=NUMBER), required=False)}})
+    found = imported({"/a": {"post": taking(WORDS, required=False)}})
     assert sent(world, found, {}).body == b""
 
 

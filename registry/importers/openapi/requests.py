@@ -16,7 +16,9 @@ from runtime.subschemas import Schema, closure
 
 _USUAL_TYPES = {"json": "application/json", "form": FORM, "xml": "application/xml"}
 # An object with any of these is more than a list of fields, so it stays one argument.
-_KEEPS_WHOLE = ("anyOf", "enum", "minProperties", "maxProperties")
+_KEEPS_WHOLE = ("anyOf", "enum")
+# This replaces a schema's own `xml` keyword, which has been used to name the root.
+_NO_XML = {"name": ""}
 
 
 class RequestMapper:
@@ -26,6 +28,8 @@ class RequestMapper:
         self._required: list[str] = []
         self._send: dict[str, Node] = {}
         self._keys: Node = {}
+        # The schema of the body's fields that have no declared name, if it allows any.
+        self._other_fields: Node = {}
         body = operation.body
         empty = body and operation.method in WITHOUT_BODY and self._is_empty(body)
         self._body = None if empty else body
@@ -48,7 +52,7 @@ class RequestMapper:
             "endpoint": endpoint,
             **self._keys,
             **({"send": self._send} if self._send else {}),
-            "input_schema": fit_schema(self._schemas, root, xml=kind == "xml"),
+            "input_schema": fit_schema(self._schemas, root | self._other_fields, xml=kind == "xml"),
         }
 
     def _should_pass_on(self, header: str) -> bool:
@@ -98,22 +102,49 @@ class RequestMapper:
         if body.kind == "xml":
             named = text(view.get("xml", {}).get("name")) or self._schemas.names.get(id(view), "")
             self._keys["xml_root"] = re.sub(r"[^\w.:-]|^[\d.-]+", "", named) or "xml"
+        view = self._without_plain_union(view)
+        has_fields = "properties" in view and view.keys().isdisjoint(_KEEPS_WHOLE)
+        if self._is_empty(body) or (has_fields and body.kind in ("json", "form", "multipart")):
+            self._add_fields(body, view)
+            return
+        written = body.schema
+        if body.kind == "raw":
+            written = {"type": "string", "format": "binary"}
+        elif body.kind == "xml" and "items" in view:
+            # A document has one root, so the items are that element's children.
+            item = self._schemas.names.get(id(self._schemas.view(view["items"])), "item")
+            written = {"type": "object", "properties": {item: {"allOf": [written], "xml": _NO_XML}}}
+        whole = {"allOf": [written], "description": body.description, "xml": _NO_XML}
+        required = body.required or self._has_required_fields(view)
+        self._keys["body_from"] = self._declare("request", "body", whole, required)
+
+    def _add_fields(self, body: Body, view: Schema) -> None:
+        """A required field makes the body required, since many descriptions omit that flag."""
         required = self._schemas.required(view)
         fields: Node = {name: {} for name in required} | self._schemas.properties(view)
-        is_open = view.get("additionalProperties", False) is not False
-        is_plain = "properties" in view and not is_open and view.keys().isdisjoint(_KEEPS_WHOLE)
-        # As separate arguments, an optional JSON body's required fields would be always required.
-        as_fields = {"json": body.required or not required, "form": True, "multipart": True}
-        if self._is_empty(body) or (is_plain and as_fields.get(body.kind)):
-            for name, node in fields.items():
-                if not self._is_auth("body", name, name in required):
-                    self._add(
-                        "body", name, node, name in required, mapping(body.encoding.get(name))
-                    )
-            return
-        written = {"type": "string", "format": "binary"} if body.kind == "raw" else body.schema
-        whole = {"allOf": [written], "description": body.description, "xml": {"name": ""}}
-        self._keys["body_from"] = self._declare("request", "body", whole, body.required)
+        for name, node in fields.items():
+            if not self._is_auth("body", name, name in required):
+                self._add("body", name, node, name in required, mapping(body.encoding.get(name)))
+        if (others := view.get("additionalProperties", False)) is not False:
+            self._other_fields = {"additionalProperties": others}
+
+    def _without_plain_union(self, view: Schema) -> Schema:
+        """Remove a union that only adds null, or only says which fields must be given."""
+        branches = [branch for branch in view.get("anyOf", ()) if branch.get("type") != "null"]
+        rest = {key: value for key, value in view.items() if key != "anyOf"}
+        if len(branches) == 1:
+            return self._schemas.view({"allOf": [rest, *branches]})
+        names = view.get("properties", {}).keys()
+        only_requires = (
+            branch.keys() <= {"type", "description", "required"}
+            and names >= set(branch.get("required", ()))
+            for branch in branches
+        )
+        return rest if branches and names and all(only_requires) else view
+
+    def _has_required_fields(self, view: Schema) -> bool:
+        branches = view.get("anyOf") or [{}]
+        return bool(self._schemas.required(view)) or all(map(self._schemas.required, branches))
 
     def _is_empty(self, body: Body) -> bool:
         view = self._schemas.view(body.schema)
@@ -154,8 +185,9 @@ class RequestMapper:
             parts = [*forms, *(self._schemas.view(form.get("items")) for form in forms)]
             if any(part.get("format") == "binary" for part in parts):
                 return {"style": "file"}
-            if written.keys().isdisjoint(("style", "explode")):
-                return {"style": "json"} if "json" in text(written.get("contentType")) else {}
+        # A field with no style keeps its name, and an object in it is written as JSON.
+        if kind and written.keys().isdisjoint(("style", "explode")):
+            return {"style": "json"} if "json" in text(written.get("contentType")) else {}
         if "json" in text(written.get("contentType")) + "".join(mapping(written.get("content"))):
             return {"style": "json"}
         usual = "simple" if place in ("path", "header") else "form"

@@ -1,0 +1,39 @@
+"""Keeping the operator's restrictions when a whole-body argument is replaced by its fields."""
+
+import re
+from collections.abc import Collection
+
+from acl.models import conditions_on
+from connectors.http.operations import HttpOperation
+from registry.arguments import declared_names
+from registry.specs import CapabilitySpec
+from runtime.errors import ConfigError
+
+
+def check_split_body(old: CapabilitySpec, new: CapabilitySpec, edited: Collection[str]) -> None:
+    """Raise `ConfigError` if an edit or a rule relies on the argument that was the whole body."""
+    if not (isinstance(old, HttpOperation) and isinstance(new, HttpOperation)):
+        return
+    if not (whole := old.body_from) or new.body_from:
+        return
+    name = re.escape(whole)
+    # A field may have the argument's old name, and then only a member of it shows the old meaning.
+    member = r"\s*(?:\[|\.\s*\w++(?!\())" if whole in declared_names(new.input_schema) else ""
+    reads = re.compile(rf"""\bargs(?:\.{name}\b|\[\\?["']{name}\\?["']\]){member}""").search
+    named = {"fixed": old.fixed, "aliases": old.aliases, "resources": old.resources.values()}
+    users = [
+        *(f"'{key}'" for key in ("input_schema", "send", "body_from") if key in edited),
+        *(f"'{key}'" for key, names in named.items() if whole in names),
+        *(
+            f"'{key}'"
+            for key in ("approval", "confirm")
+            if reads(old.model_dump_json(include={key}))
+        ),
+        *(f"the rule '{rule}'" for rule, when in conditions_on(new.name).items() if reads(when)),
+    ]
+    if users:
+        raise ConfigError(
+            f"The fields of the argument '{whole}' have become arguments, and these rely on the "
+            f"old form: {', '.join(users)}. The capability keeps working as it is. To take the new "
+            "form, delete it, import again, and write your edits and rules for the new arguments."
+        )
