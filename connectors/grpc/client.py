@@ -16,6 +16,7 @@ from connectors.base import Answered, Discovery, NotSent, Outbound, PerhapsSent,
 from connectors.dialling import dial, trusted_pem
 from connectors.grpc import descriptors, discovery
 from connectors.grpc.descriptors import Descriptors, Reflection
+from connectors.grpc.values import check_message
 from connectors.http.client import MAX_HEADER_BYTES, UNREACHABLE
 from connectors.http.streams import check_size
 from connectors.redaction import shortened
@@ -71,6 +72,7 @@ class _Method:
             raise Answered(400, f"The arguments do not fit the request: {error}") from None
         if not message.IsInitialized():
             raise Answered(400, "The arguments lack a field that the request requires.")
+        check_message(self.descriptor.input_type, arguments)
         if inexact := set(_inexact_as_doubles(arguments)):
             # A 64-bit field is printed with all its digits, and a double without them.
             printed = json_format.MessageToJson(message, descriptor_pool=self._pool)

@@ -164,7 +164,7 @@ class _Session(Session):
             if query.is_write:
                 raise DatabaseError(
                     f"The database cannot read the Z or offset of '{min(misread)}'. Give its own "
-                    "local time, or ask an operator to declare 'format: date-time'."
+                    "local time, or ask an operator to declare it with 'format: date-time'"
                 )
             timestamps |= misread
             query.rows = Rows(query.rows.limit)

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from acl.models import conditions_on
 from connectors.http.operations import HttpOperation
-from registry.arguments import declared_names
 from registry.specs import CapabilitySpec
 from runtime.errors import ConfigError
 
@@ -17,9 +16,7 @@ def check_split_body(old: CapabilitySpec, new: CapabilitySpec, edited: Collectio
     if not (whole := old.body_from) or new.body_from:
         return
     name = re.escape(whole)
-    # A field may have the argument's old name, and then only a member of it shows the old meaning.
-    member = r"\s*(?:\[|\.\s*\w++(?!\())" if whole in declared_names(new.input_schema) else ""
-    reads = re.compile(rf"""\bargs(?:\.{name}\b|\[\\?["']{name}\\?["']\]){member}""").search
+    reads = re.compile(rf"""\bargs\.{name}\b|["']{name}\\?["']""").search
     named = {"fixed": old.fixed, "aliases": old.aliases, "resources": old.resources.values()}
     users = [
         *(f"'{key}'" for key in ("input_schema", "send", "body_from") if key in edited),

@@ -47,7 +47,8 @@ def test_an_optional_parameter_is_null_when_it_is_left_out(db, condition, keys):
     find = declare(db, f"SELECT id FROM things WHERE {condition} ORDER BY id", name=TEXT | keys)
     assert column(find()) == column(find(name=None)) == [1, 2, 3]
     assert column(find(name="b")) == [2]
-    assert not db.world.get("/tools").json()["tools"][-1]["parameters"].get("required")
+    [listed] = [t for t in db.world.get("/tools").json()["tools"] if t["name"].endswith("q3")]
+    assert not listed["parameters"].get("required")
 
 
 def test_an_optional_list_or_number_may_be_left_out(db):
