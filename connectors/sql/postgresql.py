@@ -225,7 +225,8 @@ class _Session(Session):
     ) -> PQGen[pq.abc.PGresult]:
         """Give each result of the command that was just sent to `take`, and return the last."""
         yield from generators.send(self._pq)
-        failure = last = None
+        failure = None
+        last: pq.abc.PGresult | None = None
         while (result := (yield from generators.fetch(self._pq))) is not None:
             last = result
             if result.status == pq.ExecStatus.FATAL_ERROR:

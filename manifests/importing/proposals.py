@@ -15,6 +15,7 @@ from manifests.importing.renaming import (
     renamed_arguments,
     with_renames,
 )
+from manifests.importing.split_bodies import check_split_body
 from registry.actions import changed_keys, differ
 from registry.names import matcher, normalise
 from registry.schemas import modernised
@@ -169,9 +170,10 @@ def _updated_item(origin: Entry, before: Entry, offered: CapabilitySpec, sensiti
             overruled[key] = theirs.get(key)
     entry = {key: value for key, value in entry.items() if value is not None}
     if written.get("input_schema") != digests.get("input_schema"):
+        edited = [key for key in present if present[key] != written.get(key)]
+        check_split_body(kind.stored(before), offered, edited)
         renames = renamed_arguments(kind.stored(before), offered)
         check_rules(offered.name, renames)
-        edited = [key for key in present if present[key] != written.get(key)]
         entry |= with_renames(before, renames, edited)
     entry["imported"] = origin | {"digests": digests}
     was = kind.model_construct(**before).actual_effect
