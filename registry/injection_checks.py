@@ -92,7 +92,12 @@ def _check_shell_word(text: str) -> str | None:
     return _check_no_parent(text.replace("=", "/"))
 
 
-KINDS: dict[str, Check] = {"path": _check_path, "url": _check_url, "shell_word": _check_shell_word}
+KINDS: dict[str, Check] = {
+    "path": _check_path,
+    "any_path": _check_no_parent,
+    "url": _check_url,
+    "shell_word": _check_shell_word,
+}
 _FORMATS: dict[str, Check] = dict.fromkeys(("uri", "url", "iri"), _check_uri)
 
 
@@ -107,7 +112,12 @@ class Screen:
 
     def __init__(self, schema: Schema, path_arguments: Collection[str]) -> None:
         self._root = Shapes(schema).root
-        self._path_arguments = tuple(path_arguments)
+        # An argument that is marked as any path may be absolute, which a part of a path may not.
+        self._path_arguments = [
+            name
+            for name in path_arguments
+            if not any(node.get(KIND_MARK) == "any_path" for node in self._root.field(name).nodes)
+        ]
         self._plans: dict[Shape, tuple[tuple[Check, ...], bool]] = {}
         _, self._marked = self._plan(self._root)
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from api import builtin_tools
-from api.mcp import blocks, files
+from api.mcp import blocks, files, relayed
 from api.mcp.messages import McpRequest
 from connectors.mcp.protocol import Message
 from gateway.outcomes import Outcome
@@ -47,11 +47,17 @@ async def result(mcp: McpRequest, answer: ToolResult) -> Message:
     if outcome.error:
         about["error"] = outcome.error
         notes.append(jsontext.dumps({"error": outcome.error}).decode())
+    elif outcome.original and tool:
+        content, on_files = await relayed.tool_content(mcp, tool, outcome.original)
+        notes += on_files
+        if (structured := await relayed.structured_content(mcp, outcome.original)) is not None:
+            outcome = msgspec.structs.replace(outcome, data=structured)
+            if not notes and (isinstance(structured, dict) or mcp.stateless):
+                reply["structuredContent"] = structured
     elif outcome.code == 0:
-        parts = _upstream_parts(outcome.data, tool)
-        content = [blocks.from_upstream(mcp, part) for part in parts] or [blocks.text(outcome.data)]
+        content = [blocks.text(outcome.data)]
         text_room = tool.spec.max_result_chars if tool else MAX_RESULT_CHARS
-        shown = await files.show(mcp, content, parts, text_room)
+        shown = await files.show(mcp, content, [], text_room)
         content += shown.blocks
         content += (blocks.from_upstream(mcp, block) for block in outcome.content or ())
         notes, texts = notes + shown.notes, shown.texts
@@ -70,16 +76,6 @@ def _notes(outcome: Outcome) -> list[str]:
     if outcome.headers:
         notes.append(jsontext.dumps({"headers": outcome.headers}).decode())
     return notes + builtin_tools.notes(outcome)
-
-
-def _upstream_parts(data: Any, tool: Tool | None) -> list[Any]:
-    """The content that an MCP server's connector made into this data. Other data has no parts."""
-    if tool is None or tool.connector.spec.type != "mcp" or tool.spec.result:
-        return []
-    if not isinstance(data, list):
-        return [data]
-    is_content = any(isinstance(part, str) or blocks.as_block(part) for part in data)
-    return data if is_content else [data]
 
 
 def _structured(outcome: Outcome, fits: bool, notes: list[str], texts: dict[str, str]) -> Any:

@@ -42,12 +42,6 @@ _NAMED_BY = {
     "tasks/cancel": "task_id",
 }
 
-# The built-in tools. A capability's tool name has a '-' only when it is 64 characters long.
-WAIT_TOOL = "reach-wait"
-READ_TOOL = "reach-read-result"
-FIND_TOOL = "reach-find-tools"
-CALL_TOOL = "reach-call-tool"
-
 Id = str | int
 
 

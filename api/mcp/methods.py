@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib.metadata import version
 
-from api.mcp import tasks, tool_list
+from api.mcp import prompts, resources, tasks, tool_list
 from api.mcp.messages import (
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
@@ -20,6 +20,8 @@ _INSTRUCTIONS = (
     "Report only what a tool returned. If a call fails, or is waiting for approval, tell the user "
     "so and invent no result."
 )
+# They are declared to every caller, since what its rules allow may change while it is connected.
+_CAPABILITIES: Message = {"tools": {}, "resources": {}, "prompts": {}}
 
 
 async def answer(mcp: McpRequest, method: str) -> bytes:
@@ -28,7 +30,8 @@ async def answer(mcp: McpRequest, method: str) -> bytes:
         # To the older revisions, a 404 says that the session has ended.
         raise JsonRpcError(METHOD_NOT_FOUND, "Method not found", 404 if mcp.stateless else 200)
     try:
-        return mcp.reply(await known[method](mcp))
+        result = await known[method](mcp)
+        return result if isinstance(result, bytes) else mcp.reply(result)
     except Refusal as refusal:
         raise JsonRpcError(INVALID_PARAMS, str(refusal.outcome.message), 200) from None
 
@@ -37,7 +40,7 @@ async def _initialize(mcp: McpRequest) -> Message:
     asked = mcp.params.protocol_version
     return {
         "protocolVersion": asked if asked in SESSION_REVISIONS else SESSION_REVISIONS[0],
-        "capabilities": {"tools": {}},
+        "capabilities": _CAPABILITIES,
         "serverInfo": _server(),
         "instructions": _INSTRUCTIONS,
     }
@@ -46,7 +49,7 @@ async def _initialize(mcp: McpRequest) -> Message:
 async def _discover(mcp: McpRequest) -> Message:
     return {
         "supportedVersions": REVISIONS,
-        "capabilities": {"tools": {}, "extensions": {tasks.EXTENSION: {}}},
+        "capabilities": _CAPABILITIES | {"extensions": {tasks.EXTENSION: {}}},
         "instructions": _INSTRUCTIONS,
         "_meta": {"io.modelcontextprotocol/serverInfo": _server()},
         **NOT_CACHEABLE,
@@ -62,15 +65,20 @@ def _server() -> Message:
     return {"name": "agent-reach", "version": version("agent-reach-gateway")}
 
 
-Methods = dict[str, Callable[[McpRequest], Awaitable[Message]]]
-_SESSION_METHODS: Methods = {
-    "initialize": _initialize,
-    "ping": _ping,
+# Each gives its result, or the whole reply.
+Methods = dict[str, Callable[[McpRequest], Awaitable[Message | bytes]]]
+_COMMON_METHODS: Methods = {
     "tools/list": tool_list.answer,
+    "resources/list": resources.list_resources,
+    "resources/templates/list": resources.list_templates,
+    "resources/read": resources.read,
+    "prompts/list": prompts.list_prompts,
+    "prompts/get": prompts.get,
 }
+_SESSION_METHODS: Methods = {**_COMMON_METHODS, "initialize": _initialize, "ping": _ping}
 _STATELESS_METHODS: Methods = {
+    **_COMMON_METHODS,
     "server/discover": _discover,
-    "tools/list": tool_list.answer,
     "tasks/get": tasks.get,
     "tasks/update": tasks.update,
     "tasks/cancel": tasks.cancel,

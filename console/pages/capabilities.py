@@ -77,7 +77,8 @@ class CapabilityAdmin(ConfigObjectAdmin):
     layout = Layout(
         first=[
             *("name", "description", "connector", "method", "endpoint", "query"),
-            *("queue", "exchange", "routing_key", "stream", "tool", "input_schema"),
+            *("queue", "exchange", "routing_key", "stream"),
+            *("tool", "uri", "uri_template", "prompt", "input_schema"),
         ],
         folded={
             _("Approval"): ["sensitive", "approval"],

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from acl.decision import Evaluator
-from gateway.checks import arguments, authorization, delegation
+from gateway.checks import arguments, authorization, delegation, resource_templates
 from gateway.invocation import CheckResult, Invocation
 
 
@@ -38,6 +38,10 @@ def run(
         return result
 
     result = authorization.check_conditions(call, result, evaluate)
+    if result.failure:
+        return result
+
+    result = resource_templates.check_uri(call, result)
     if result.failure:
         return result
 

@@ -1,4 +1,4 @@
-"""The tools that a caller may see."""
+"""The capabilities that a caller may see."""
 
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -7,6 +7,7 @@ import msgspec
 
 from acl import decision
 from acl.callers import BOUND_CLAIMS, Caller, Chain
+from connectors.mcp.operations import KINDS
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
 from runtime import jsontext
@@ -16,7 +17,20 @@ _CACHE_SIZE = 128
 _caches: WeakKeyDictionary[Snapshot, dict[tuple[object, ...], list[Tool]]] = WeakKeyDictionary()
 
 
-def visible_tools(snapshot: Snapshot, caller: Caller) -> list[Tool]:
+def kind_of(tool: Tool) -> str:
+    """`tool`, or the key with which an MCP capability names a resource, a template or a prompt."""
+    if tool.connector.spec.type != "mcp":
+        return "tool"
+    # The stored entry is read, since compiling each spec of a large catalogue is slow.
+    return next(kind for kind in KINDS if kind in tool.source.settings)
+
+
+def visible_tools(snapshot: Snapshot, caller: Caller, kind: str = "tool") -> list[Tool]:
+    """The visible capabilities of one kind. Only tools are offered to a model."""
+    return [tool for tool in visible_capabilities(snapshot, caller) if kind_of(tool) == kind]
+
+
+def visible_capabilities(snapshot: Snapshot, caller: Caller) -> list[Tool]:
     """In order of name. For a large catalogue this is slow the first time: call it in a thread."""
     # Asked each time, since a temporary role lapses with no change of snapshot.
     roles = caller.agent.roles_in(caller.restrictions.session_id or caller.default_session)

@@ -72,7 +72,7 @@ def test_a_batch_gets_a_reply_for_each_request(world):
     batch = [
         {"jsonrpc": "2.0", "method": "notifications/initialized"},
         {"jsonrpc": "2.0", "id": "a", "method": "tools/call", "params": params},
-        {"jsonrpc": "2.0", "id": 2, "method": "prompts/list"},
+        {"jsonrpc": "2.0", "id": 2, "method": "completion/complete"},
     ]
     first, second = world.request("POST", "/mcp", json=batch).json()
 

@@ -30,10 +30,25 @@ RESULTS = {
     "test_error_handling": {"content": [TEXT], "isError": True},
     "test_tool_with_progress": {"content": [TEXT]},
 }
+# The same for its resources and prompts.
+CONTENTS = {
+    "test://static-text": {"mimeType": "text/plain", "text": "Some words."},
+    "test://static-binary": {"mimeType": "image/png", "blob": BYTES},
+    "test://template/123/data": {"mimeType": "application/json", "text": '{"id": "123"}'},
+}
+PROMPTS = {
+    "test_simple_prompt": TEXT,
+    "test_prompt_with_arguments": {"type": "text", "text": "testValue1 and testValue2"},
+    "test_prompt_with_embedded_resource": RESOURCE,
+    "test_prompt_with_image": IMAGE,
+}
 CALLS = ["simple-text", "image", "audio", "embedded-resource", "mixed-content", "error"]
 IN_EVERY_REVISION = [
     "tools-list",
     *(f"tools-call-{kind}" for kind in [*CALLS, "with-progress"]),
+    *(f"resources-{kind}" for kind in ["list", "read-text", "read-binary", "templates-read"]),
+    "prompts-list",
+    *(f"prompts-get-{kind}" for kind in ["simple", "with-args", "embedded-resource", "with-image"]),
     "dns-rebinding-protection",
 ]
 SCENARIOS = {
@@ -42,6 +57,8 @@ SCENARIOS = {
         "server-stateless",
         "http-header-validation",
         "server-sse-multiple-streams",
+        "sep-2164-resource-not-found",
+        "caching",
         *IN_EVERY_REVISION,
     ],
 }
@@ -84,7 +101,11 @@ def proxy(world):
 
 
 def answer(request):
-    name, token = request.json["params"]["name"], request.json["id"]
+    params, token = request.json["params"], request.json["id"]
+    if uri := params.get("uri"):
+        return {"contents": [{"uri": uri, **CONTENTS[uri]}]}
+    if (name := params["name"]) in PROMPTS:
+        return {"messages": [{"role": "user", "content": PROMPTS[name]}]}
     steps = [0, 50, 100] if name == "test_tool_with_progress" else []
     told = [{"progressToken": token, "progress": step, "total": 100} for step in steps]
     return scripted.events(
@@ -94,16 +115,26 @@ def answer(request):
 
 
 @pytest.mark.parametrize("revision", SCENARIOS)
-def test_the_lifecycle_and_tools_scenarios_pass(world, suite, proxy, revision, tmp_path):
+def test_the_scenarios_for_what_is_offered_pass(world, suite, proxy, revision, tmp_path):
     server = scripted.ScriptedServer(world.upstream)
     server.on_call = answer
     scripted.connect(world, url=server.url)
-    for name in RESULTS:
-        entry = {"connector": world.name, "tool": name, "input_schema": ANYTHING, "effect": "read"}
+    operations = {
+        **{name: {"tool": name} for name in RESULTS},
+        **{name: {"prompt": name} for name in PROMPTS},
+        "test_text": {"uri": "test://static-text"},
+        "test_binary": {"uri": "test://static-binary"},
+        "test_template": {
+            "uri_template": "test://template/{id}/data",
+            "input_schema": schema(id="string"),
+        },
+    }
+    for name, operation in operations.items():
+        entry = {"connector": world.name, "input_schema": ANYTHING, "effect": "read"} | operation
         world.declare(Capability, name=name, description="For the suite.", **entry)
-    world.rule(allow=list(RESULTS))
+    world.rule(allow=list(operations))
 
-    # It fails as a whole, since it also asks for prompts, resources and sampling.
+    # It fails as a whole, since it also asks for completion, logging and sampling.
     command = [suite, "server", "--url", proxy, "--requirements", revision, "-o", tmp_path]
     run = subprocess.run(command, capture_output=True, text=True, timeout=120)
 

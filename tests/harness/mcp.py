@@ -55,7 +55,7 @@ class ScriptedServer:
             more = {"nextCursor": str(start + 2)} if self.tools[start + 2 :] else {}
             page = {"tools": self.tools[start : start + 2]} | more
             return Reply(json=reply_to(request, result=page))
-        elif method == "tools/call":
+        elif method in ("tools/call", "resources/read", "prompts/get"):
             self.calls.append(request)
             said = self.on_call(request)
             return said if isinstance(said, Reply) else Reply(json=reply_to(request, result=said))
