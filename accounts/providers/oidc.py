@@ -17,6 +17,7 @@ from allauth.socialaccount.providers.oauth2.client import OAuth2Client, OAuth2Er
 from django.http import HttpRequest
 from django.utils.functional import cached_property
 from django.utils.translation import gettext_noop
+from jwt.utils import base64url_decode, base64url_encode
 from pydantic import BaseModel, ValidationError
 
 from accounts.providers.errors import Refused, Unavailable
@@ -31,6 +32,7 @@ SIGNATURES = [
     *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
     "EdDSA",
 ]
+COORDINATE_BYTES = {"P-256": 32, "P-384": 48, "P-521": 66}
 # The errors of a token endpoint that are about the person. Any other is about us or the provider.
 REFUSALS = (
     "invalid_grant",
@@ -147,7 +149,8 @@ class Client:
 
     def _verify(self, id_token: str) -> dict[str, Any]:
         with _asking("jwks_uri"):
-            keys = jwt.PyJWKSet.from_dict(_document(_get(self.metadata.jwks_uri))).keys
+            published = _document(_get(self.metadata.jwks_uri))["keys"]
+            keys = jwt.PyJWKSet(list(map(_with_whole_coordinates, published))).keys
         try:
             wanted = jwt.get_unverified_header(id_token).get("kid")
             signing = (key for key in keys if key.public_key_use != "enc")
@@ -197,6 +200,14 @@ def client_secret(provider: IdentityProvider) -> str:
     if (stored := entry_secrets.load(ProviderSecret, provider)) is None:
         raise Unavailable(problem)
     return stored.decode()
+
+
+def _with_whole_coordinates(key: dict[str, Any]) -> dict[str, Any]:
+    """Gitea leaves out the leading zeros of an EC key's coordinates, and PyJWT requires them."""
+    if not (size := COORDINATE_BYTES.get(key.get("crv", ""))):
+        return key
+    padded = {name: base64url_decode(key[name]).rjust(size, b"\0") for name in ("x", "y")}
+    return key | {name: base64url_encode(value).decode() for name, value in padded.items()}
 
 
 def _userinfo(endpoint: str, access_token: str) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from itertools import count
 
 import pytest
 from axes.models import AccessAttempt
@@ -12,6 +13,7 @@ from django.contrib.auth.models import Group, Permission, User
 from django.contrib.sessions.backends.db import SessionStore
 from django.db import connection
 from django.utils import timezone
+from jwt.utils import to_base64url_uint
 
 from accounts.actors import PersonActor
 from accounts.people import create_person
@@ -284,6 +286,17 @@ def test_a_bad_answer_logs_nobody_in_and_is_reported(company, fault):
 
 def test_a_provider_whose_clock_is_ahead_is_accepted(company):
     company.id_claims = {"iat": int(time.time()) + 30}
+    company.connect()
+    assert company.session_works()
+
+
+def test_a_key_whose_leading_zero_is_left_out_is_accepted(company):
+    keys = (ec.derive_private_key(number, ec.SECP256R1()) for number in count(1))
+    company.key = next(key for key in keys if key.public_key().public_numbers().x < 2**248)
+    point = company.key.public_key().public_numbers()
+    short = {name: to_base64url_uint(getattr(point, name)).decode() for name in "xy"}
+    published = {"kty": "EC", "crv": "P-256", "kid": "k"} | short
+    company.faults = {"/keys": Reply(json={"keys": [published]})}
     company.connect()
     assert company.session_works()
 
