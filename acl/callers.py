@@ -4,7 +4,7 @@ import re
 import time
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple
 
@@ -29,6 +29,8 @@ class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
     calls: tuple[str, ...] = ()
     resource_hint: dict[str, list[str | int]] | None = None
     budgets: dict[str, float] = {}
+    # The id of the first caller's agent. The whole chain shares the labels of its session.
+    root_agent: int | None = None
 
 
 class SignIn(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -132,6 +134,8 @@ class Caller:
     restrictions: TokenRestrictions = UNRESTRICTED
     # Set when the request had a Reach-Context.
     delegation: Delegation | Literal["invalid"] | None = None
+    # The session that a request for stored data named. A call names its own in its `Request`.
+    named_session: str = ""
 
     @property
     def owner(self) -> Owner:
@@ -153,7 +157,10 @@ class Caller:
 
     def restricted(self, **changes: Any) -> "Caller":
         restrictions = msgspec.structs.replace(self.restrictions, **changes)
-        return Caller(self.agent, self.key_id, restrictions, self.delegation)
+        return Caller(self.agent, self.key_id, restrictions, self.delegation, self.named_session)
+
+    def naming(self, session_id: object) -> "Caller":
+        return self if session_id in (None, "") else replace(self, named_session=str(session_id))
 
     def in_role(self, role: str | None) -> "Caller":
         return self if role is None else self.restricted(role=role)

@@ -1,17 +1,18 @@
 """The decision. Enforcing, listing, explaining and replaying all ask these two functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from acl.callers import Caller
 from acl.policy import CompiledRule, Matches, RuleIndex
+from acl.requirements import Requirement
 from acl.specs import EVERYONE
 from registry import conditions
 from registry.catalogue import Tool
+from registry.conditions import reads_result
 from registry.names import matcher
-from registry.specs import Approval
 
 # What the audit log names when no operator's rule decided. No rule can have such a name.
 DEFAULT_DENY = "(default deny)"
@@ -31,8 +32,12 @@ class Decision:
     rule: str
     # The rules that cover the name, whatever their conditions say.
     matches: Matches
-    # Set when the call is allowed only once people approve it.
-    approval: Approval | None = None
+    # The call is allowed only once people have met all of these.
+    requirements: tuple[Requirement, ...] = ()
+    # The restricting rules that apply, and those whose conditions wait for the result.
+    controls: tuple[CompiledRule, ...] = ()
+    # The rule that lifted the capability's `sensitive`.
+    waiver: str = ""
     # The argument that is outside the resource hint.
     argument: str | None = None
 
@@ -74,14 +79,28 @@ def authorize_arguments(
     for rule in matches.denies:
         if rule.when is None or evaluate(rule.when) is not False:
             return Decision(False, rule.name, matches)
-    if (allow := _first_allow(matches, evaluate)) is None:
+    if (allow := _first_true(matches.allows, evaluate)) is None:
         return Decision(False, DEFAULT_DENY, matches)
     if (argument := argument_outside_hint(caller, tool, arguments)) is not None:
         return Decision(False, RESOURCE_HINT, matches, argument=argument)
-    approval = tool.spec.approval_policy
-    if approval and approval.when and evaluate(approval.when) is False:
-        approval = None
-    return Decision(True, allow.name, matches, approval)
+    own = tool.spec.approval_policy
+    if not (own or matches.controls):
+        return Decision(True, allow.name, matches)
+    waiver = _first_true(matches.waivers, evaluate) if own and not tool.spec.approval else None
+    controls = tuple(
+        rule
+        for rule in matches.controls
+        if rule.when is None or reads_result(rule.when) or evaluate(rule.when) is not False
+    )
+    requirements = [
+        Requirement.of(rule.name, rule.when, rule.spec.require_approval, caller)
+        for rule in controls
+        if rule.spec.require_approval
+    ]
+    if own and not waiver and not (own.when and evaluate(own.when) is False):
+        requirements.insert(0, Requirement.of("", own.when, own, caller))
+    waived_by = waiver.name if waiver else ""
+    return Decision(True, allow.name, matches, tuple(requirements), controls, waived_by)
 
 
 def condition_evaluator(
@@ -89,12 +108,15 @@ def condition_evaluator(
     roles: frozenset[str],
     tool: Tool,
     arguments: dict[str, Any],
+    labels: Collection[str],
     now: datetime | None = None,
 ) -> Evaluator:
-    """A function that evaluates conditions for one call."""
+    """A function that evaluates conditions for one call, in a session that has these labels."""
 
     def evaluate(condition: str) -> bool | None:
-        facts = facts_for(condition, caller, roles, tool, arguments, now)
+        if conditions.reads_only_labels(condition):
+            return conditions.evaluate_on_labels(condition, tuple(sorted(labels)))
+        facts = facts_for(condition, caller, roles, tool, arguments, labels, now)
         return conditions.evaluate(condition, facts)
 
     return evaluate
@@ -106,6 +128,7 @@ def facts_for(
     roles: frozenset[str],
     tool: Tool,
     arguments: dict[str, Any],
+    labels: Collection[str],
     now: datetime | None = None,
 ) -> dict[str, Any]:
     # Handing CEL a value costs more than using it, so it gets only what the text mentions.
@@ -122,6 +145,8 @@ def facts_for(
         }
     if "groups" in condition:
         facts["groups"] = list(caller.groups)
+    if "session" in condition:
+        facts["session"] = {"labels": sorted(labels)}
     if "now" in condition:
         facts["now"] = now or datetime.now(UTC)
     if caller.restrictions.user is not None:
@@ -146,8 +171,8 @@ def within(hint: list[str | int], value: Any) -> bool:
     return bool(values) and all(type(one) in (str, int) and str(one) in permitted for one in values)
 
 
-def _first_allow(matches: Matches, evaluate: Evaluator) -> CompiledRule | None:
-    for rule in matches.allows:
+def _first_true(rules: tuple[CompiledRule, ...], evaluate: Evaluator) -> CompiledRule | None:
+    for rule in rules:
         if rule.when is None or evaluate(rule.when):
             return rule
     return None

@@ -24,7 +24,7 @@ from acl.callers import (
 )
 from acl.models import Agent, Grant, Key, Rule
 from acl.signing import Signer
-from acl.specs import EVERYONE, AgentSpec, RuleSpec
+from acl.specs import EVERYONE, MATCH_KEYS, AgentSpec, RuleSpec
 from registry.names import matcher
 
 ACCESS_TOKEN = "at+jwt"
@@ -32,7 +32,7 @@ ACCESS_TOKEN = "at+jwt"
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class CompiledRule:
     name: str
     roles: frozenset[str]
@@ -43,6 +43,9 @@ class CompiledRule:
     deny: re.Pattern[str]
     effects: frozenset[str] | None
     when: str | None
+    match: re.Pattern[str]
+    # It has the keys that go with `match`.
+    spec: RuleSpec
 
     @classmethod
     def of(cls, spec: RuleSpec) -> "CompiledRule":
@@ -55,7 +58,14 @@ class CompiledRule:
             deny=matcher(tuple(spec.deny)),
             effects=frozenset(spec.effect) if spec.effect else None,
             when=spec.when,
+            match=matcher(tuple(spec.match)),
+            spec=spec,
         )
+
+    @property
+    def restricts(self) -> bool:
+        """Whether it does more to the calls that it matches than waive their approval."""
+        return any(getattr(self.spec, key) for key in MATCH_KEYS if key != "waive_approval")
 
     @property
     def sorted_groups(self) -> list[str]:
@@ -70,12 +80,16 @@ class Matches:
     denies: tuple[CompiledRule, ...]
     # Whether any of them has `groups` that have not been compared with a caller's.
     by_group: bool = False
+    # The rules whose `match` covers it: those that restrict a call, and those that waive approval.
+    controls: tuple[CompiledRule, ...] = ()
+    waivers: tuple[CompiledRule, ...] = ()
 
     def for_groups(self, groups: Collection[str]) -> "Matches":
         def applicable(rules: tuple[CompiledRule, ...]) -> tuple[CompiledRule, ...]:
             return tuple([r for r in rules if r.groups is None or not r.groups.isdisjoint(groups)])
 
-        return Matches(applicable(self.allows), applicable(self.denies))
+        allows, denies = applicable(self.allows), applicable(self.denies)
+        return Matches(allows, denies, False, applicable(self.controls), applicable(self.waivers))
 
 
 class RuleIndex:
@@ -88,6 +102,7 @@ class RuleIndex:
                 self._by_role[role].append(rule)
         # The groups that any rule has. No other group changes which rules match.
         self.groups = frozenset(group for rule in rules for group in rule.groups or ())
+        self.uses_labels = any(rule.spec.label or rule.spec.hook for rule in rules)
         self.matches = lru_cache(maxsize=65536)(self._matches)
         self._rules_of = lru_cache(maxsize=4096)(self._collect)
 
@@ -98,7 +113,7 @@ class RuleIndex:
     def _matches(
         self, roles: frozenset[str], only_role: str | None, name: str, effect: str | None
     ) -> Matches:
-        """Narrowing to one role keeps only that role's allows, and every role's denies."""
+        """Narrowing to one role keeps only its allows and waivers, and all else of every role."""
         allowing = roles if only_role is None else frozenset({only_role})
         allows = tuple(
             rule
@@ -106,7 +121,12 @@ class RuleIndex:
             if rule.allow.match(name) and (rule.effects is None or effect in rule.effects)
         )
         denies = tuple(rule for rule in self._rules_of(roles) if rule.deny.match(name))
-        return Matches(allows, denies, any(rule.groups for rule in allows + denies))
+        controls = tuple(r for r in self._rules_of(roles) if r.match.match(name) and r.restricts)
+        waivers = tuple(
+            r for r in self._rules_of(allowing) if r.spec.waive_approval and r.match.match(name)
+        )
+        by_group = any(rule.groups for rule in allows + denies + controls + waivers)
+        return Matches(allows, denies, by_group, controls, waivers)
 
     def _collect(self, roles: frozenset[str]) -> list[CompiledRule]:
         """Unconditional rules come first, so that a condition is evaluated only if needed."""

@@ -2,13 +2,13 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictInt, StrictStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictStr, model_validator
 
 from connectors.base import Effect
 from connectors.egress import WebUrl
-from registry.conditions import Condition
+from registry.conditions import RESULT_IS_FOR_LABELS, ResultCondition, reads_result
 from registry.names import Pattern
-from registry.specs import Entry, RateLimit
+from registry.specs import Approvers, Entry, RateLimit
 from runtime.specs import Amount, FieldError, JsonObject, Label, OneOrMany, Spec, checked_label
 
 EVERYONE: Literal["*"] = "*"
@@ -16,6 +16,12 @@ EVERYONE: Literal["*"] = "*"
 ToolMode = Literal["all", "search"]
 Hint = dict[str, Annotated[list[StrictStr | StrictInt], OneOrMany]]
 RuleRole = Annotated[str, AfterValidator(lambda r: r if r == EVERYONE else checked_label(r))]
+PrivateData = Literal["email", "phone", "card", "national_id", "credential"]
+MATCH_KEYS = ("require_approval", "waive_approval", "label", "redact", "redact_fields", "hook")
+
+
+def _from_boolean(value: object) -> object:
+    return {} if value is True else None if value is False else value
 
 
 class Budget(Spec):
@@ -63,14 +69,39 @@ class RuleSpec(Entry):
     effect: Annotated[list[Effect], OneOrMany] | None = Field(
         None, min_length=1, description="Confines the allow to capabilities with these effects."
     )
-    when: Condition | None = Field(
-        None, description="CEL over args, capability, agent, user, groups and now."
+    when: ResultCondition | None = Field(
+        None, description="CEL over args, capability, agent, user, groups, session.labels and now."
     )
+    match: Annotated[list[Pattern], OneOrMany] = Field(
+        [], description="The capabilities that the keys below apply to. It grants no access."
+    )
+    require_approval: Annotated[Approvers | None, BeforeValidator(_from_boolean)] = None
+    waive_approval: bool = Field(False, description="Lifts a capability's 'sensitive'.")
+    label: Annotated[list[Label], OneOrMany] = Field(
+        [], description="Words that the call's data adds to its session."
+    )
+    redact: Annotated[list[PrivateData], OneOrMany] = Field(
+        [], description="Kinds of value to replace in all that the caller gets."
+    )
+    redact_fields: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany] = Field(
+        [], description="Names of fields whose values are replaced."
+    )
+    hook: Label | None = Field(None, description="The outside service to ask.")
 
     @model_validator(mode="after")
-    def _check_allow_or_deny(self) -> Self:
-        if not self.allow and not self.deny:
-            raise FieldError("A rule needs an 'allow' or a 'deny'.", ("allow",))
+    def _has_an_effect(self) -> Self:
+        given = [key for key in MATCH_KEYS if getattr(self, key)]
+        if given and not self.match:
+            raise FieldError(f"Name the capabilities for '{given[0]}' in 'match'.", (given[0],))
+        if self.match and not given:
+            raise FieldError(f"'match' needs one of: {', '.join(MATCH_KEYS)}.", ("match",))
+        if not (self.allow or self.deny or self.match):
+            raise FieldError("A rule needs an 'allow', a 'deny' or a 'match'.", ("allow",))
         if self.effect and not self.allow:
             raise FieldError("'effect' confines an allow, and this rule has none.", ("effect",))
+        if self.require_approval and self.waive_approval:
+            raise FieldError("A rule cannot both require and waive approval.", ("waive_approval",))
+        only_labels = given == ["label"] and not (self.allow or self.deny)
+        if self.when and reads_result(self.when) and not only_labels:
+            raise FieldError(RESULT_IS_FOR_LABELS, ("when",))
         return self

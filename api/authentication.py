@@ -32,7 +32,7 @@ async def authenticate(request: HttpRequest) -> tuple[Snapshot, Caller]:
         record_use(caller.key_id)
         if context := request.META.get("HTTP_REACH_CONTEXT"):
             caller = await delegation.join_chain(config, caller, context)
-        return config, caller
+        return config, caller.naming(request.META.get("HTTP_REACH_SESSION_ID"))
     await audit_rejection(request, credential)
     raise Refusal(
         Code.UNAUTHENTICATED,
@@ -121,9 +121,11 @@ async def wait_for_call(
     stored = await polling.find(config, caller, call_id)
     if stored.pending and seconds:
         await polling.wait_until_ended(stored, seconds)
+        named_session = caller.named_session
         config, again = await authenticate(request)
         # An MCP request may have named its chain in its body, and not in a header.
         caller = replace(again, restrictions=caller.restrictions, delegation=caller.delegation)
         caller = await sign_in.confirm(config.policy, caller) or again
+        caller = caller.naming(named_session)
         stored = await polling.find(config, caller, call_id)
     return config, caller, stored

@@ -2,20 +2,20 @@
 
 import os
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 
 from accounts.connected.credentials import Account
 from acl.callers import Caller, Chain, Delegation, Owner
-from acl.policy import Matches
+from acl.policy import CompiledRule, Matches
+from acl.requirements import Requirement
 from connectors.redaction import Redactor
 from gateway.outcomes import Code, Metadata, Outcome
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
-from registry.specs import Approval
 from runtime import jsontext
 from runtime.streams import Stream
 
@@ -58,6 +58,16 @@ class Request(msgspec.Struct, frozen=True):
     stream: Stream | None = None
 
 
+class Origin(NamedTuple):
+    """The call whose data gave a session a label."""
+
+    call_id: str
+    capability: str
+
+
+Labels = Mapping[str, Origin]
+
+
 class Failure(NamedTuple):
     code: Code
     # Builds the reply. A simulation of many calls needs only the code.
@@ -79,7 +89,10 @@ class CheckResult(msgspec.Struct, frozen=True):
     arguments: dict[str, Any] | None = None
     dropped: list[str] | None = None
     argument_outside_hint: str | None = None
-    approval: Approval | None = None
+    # See `acl.decision.Decision` for these three.
+    requirements: tuple[Requirement, ...] = ()
+    controls: tuple[CompiledRule, ...] = ()
+    waiver: str = ""
     failure: Failure | None = None
 
 
@@ -106,6 +119,12 @@ class Invocation:
     trace_counter: str | None = None
     # The connected account that it goes out with, if its connector needs one.
     account: Account | None = None
+    # Its session's labels when it was checked.
+    labels: Labels = field(default_factory=dict)
+    # The labels of the files in its arguments.
+    file_labels: frozenset[str] = frozenset()
+    # The ids of the files that its upstream returned.
+    kept_files: tuple[str, ...] = ()
     _encoded_arguments: bytes | None = None
 
     @classmethod

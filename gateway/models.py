@@ -74,6 +74,8 @@ class Call(Owned):
     record = models.JSONField()
     # `Tool.terms` when it was accepted.
     terms = models.TextField()
+    # The approvals that it was held for. It is null for a call of release 0.1.0.
+    requirements = models.JSONField(null=True)
     # The budgets that paid for it.
     charged = models.JSONField()
     # Its reply's metadata, as far as it was known on acceptance and approval.
@@ -133,6 +135,10 @@ class Call(Owned):
         return f"{self.agent_name} → {self.capability}"
 
     @property
+    def call_id(self) -> str:
+        return str(self.id)
+
+    @property
     def pending(self) -> bool:
         return self.state in PENDING
 
@@ -163,6 +169,9 @@ class Blob(Owned):
     capability = models.TextField()
     session_id = models.TextField()
     is_result = models.BooleanField(default=False)
+    call_id = models.TextField(default="")
+    # An `outcomes.Handling`. Its bytes were redacted as that says before they were stored.
+    handling = models.JSONField(default=dict)
     name = models.TextField()
     content_type = models.TextField()
     size = models.BigIntegerField()
@@ -183,6 +192,37 @@ class Blob(Owned):
             "size": self.size,
             "expires_at": self.expires_at.isoformat(timespec="seconds"),
         }
+
+
+class SessionLabel(Owned):
+    """One label of one session. Only `checks.labels` adds one."""
+
+    # A digest of the owner and the session's id.
+    session_key = models.TextField()
+    session_id = models.TextField()
+    label = models.TextField()
+    # The call whose data brought it.
+    call_id = models.TextField()
+    capability = models.TextField()
+    created_at = models.DateTimeField()
+    # When the session last made a call, to within two minutes.
+    last_call_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["session_key", "label"], name="one_label_each")
+        ]
+        indexes = [models.Index(fields=["user"], name="labels_by_user")]
+
+    def __str__(self) -> str:
+        return self.label
+
+
+class LabelChanges(InternalModel):
+    """One row, which counts the changes to labels, so that each process can cache them."""
+
+    count = models.BigIntegerField()
 
 
 class Spend(InternalModel):

@@ -70,6 +70,31 @@ class Metadata(msgspec.Struct, omit_defaults=True):
     next_offset: int | None = None
 
 
+class Handling(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the rules demand of one call's data, wherever and whenever it is read."""
+
+    labels: frozenset[str] = frozenset()
+    redact: frozenset[str] = frozenset()
+    redact_fields: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Handling") -> "Handling":
+        return Handling(
+            self.labels | other.labels,
+            self.redact | other.redact,
+            self.redact_fields | other.redact_fields,
+        )
+
+    def redacts_all_of(self, other: "Handling") -> bool:
+        return self.redact >= other.redact and self.redact_fields >= other.redact_fields
+
+    @property
+    def redacts(self) -> bool:
+        return bool(self.redact or self.redact_fields)
+
+
+NO_HANDLING = Handling()
+
+
 class Outcome(msgspec.Struct):
     """`code` is 0 only when the call is done and succeeded; otherwise it is the HTTP status."""
 
@@ -85,6 +110,15 @@ class Outcome(msgspec.Struct):
     headers: dict[str, str] | UnsetType = UNSET
     # An MCP tool's result as it came. Only a call that was made at /mcp has it.
     original: dict[str, Any] | UnsetType = UNSET
+    # It is stored with the data, and `results.release` removes it before a caller gets this.
+    handling: Handling | UnsetType = UNSET
+
+    @property
+    def has_upstream_data(self) -> bool:
+        """Whether it holds anything that an upstream said."""
+        if self.error is UNSET:
+            return self.code == 0
+        return not self.error.details.keys().isdisjoint(("body", "result", "first_call"))
 
     def has_code(self, code: Code) -> bool:
         return self.error is not UNSET and self.error.code is code
@@ -117,6 +151,12 @@ def unknown(cause: str, **details: Any) -> Outcome:
         "not say that it succeeded or failed. Tell the user that the outcome is being checked.",
         **details,
     )
+
+
+def without_data(outcome: Outcome, message: str) -> Outcome:
+    """The same status, with nothing that the upstream said."""
+    error = outcome.error and Error(outcome.error.code, outcome.error.retryable, {})
+    return Outcome(outcome.code, outcome.status, None, outcome.metadata, message, error)
 
 
 def unavailable(service: Exception) -> Outcome:
@@ -168,6 +208,14 @@ def superseded() -> Outcome:
         Code.SUPERSEDED,
         f"The tool was changed or withdrawn while this call waited. {_NOT_DONE} "
         "If it is still wanted, list your tools and make a new call.",
+    )
+
+
+def needs_more_approval() -> Outcome:
+    return failure(
+        Code.SUPERSEDED,
+        f"While this call waited, it came to need an approval that it does not have. {_NOT_DONE} "
+        "If it is still wanted, make a new call, which will ask for that approval.",
     )
 
 

@@ -15,7 +15,7 @@ from acl.callers import Caller
 from audit.models import Status
 from gateway import audit_rows, outcomes
 from gateway.calls import admission, idempotency, leases, pubsub, runner, store, transitions
-from gateway.checks import accounts, budgets, rate_limits, sequence
+from gateway.checks import accounts, budgets, labels, rate_limits, sequence
 from gateway.execution import token_refresh
 from gateway.execution.call_files import files_for
 from gateway.execution.circuit_breaker import Permit, guard_of
@@ -24,7 +24,7 @@ from gateway.invocation import CheckResult, Invocation, Request
 from gateway.models import Call
 from gateway.monitoring.spans import observed
 from gateway.outcomes import NO_DATA, Code, Execution, Outcome, Refusal
-from gateway.results import release
+from gateway.results import handling, release
 from gateway.snapshot import Snapshot
 from runtime import background
 from runtime.errors import BackendUnavailable
@@ -73,7 +73,7 @@ async def _run(call: Invocation) -> Outcome:
         return await _end_unsent(call, refusal)
 
     tool = call.tool
-    if call.checks.approval or call.request.background or tool.spec.mode == "async":
+    if call.checks.requirements or call.request.background or tool.spec.mode == "async":
         return await _defer(call)
 
     # The executor would do this too, but the call would hold a permit while it waits.
@@ -90,8 +90,15 @@ async def _run(call: Invocation) -> Outcome:
 
 async def _admit(call: Invocation) -> Outcome | None:
     """The refusal of a call that fails a check, lacks an account, or is past a limit or budget."""
-    is_large = call.request.size > _LARGE_BYTES
-    call.checks = await asyncio.to_thread(sequence.run, call) if is_large else sequence.run(call)
+    uses_labels = call.snapshot.policy.rule_index.uses_labels
+    if uses_labels:
+        call.labels = await labels.of_caller(call.snapshot, call.caller, call.session_id)
+    await _check(call)
+    if uses_labels and not call.checks.failure:
+        await files_for(call)  # The files in its arguments add their labels to the session.
+        if not call.file_labels.issubset(call.labels):
+            call.labels = await labels.of_caller(call.snapshot, call.caller, call.session_id)
+            await _check(call)
     if failure := call.checks.failure:
         return failure.outcome()
     return (
@@ -101,9 +108,15 @@ async def _admit(call: Invocation) -> Outcome | None:
     )
 
 
+async def _check(call: Invocation) -> None:
+    is_large = call.request.size > _LARGE_BYTES
+    call.checks = await asyncio.to_thread(sequence.run, call) if is_large else sequence.run(call)
+
+
 async def _read(call: Invocation, permit: Permit) -> Outcome:
     with permit:
         execution = await execute(call, permit.guard)
+    await handling.attach(call, execution.outcome)
     return await _audit(call, execution)
 
 
@@ -135,7 +148,7 @@ async def _defer(call: Invocation) -> Outcome:
         outcome = outcomes.unknown("the gateway cannot tell whether it accepted the call")
         outcome.metadata = call.metadata()
         return outcome
-    if not call.checks.approval:
+    if not call.checks.requirements:
         pubsub.wake_worker_soon()
     return stored.outcome()
 

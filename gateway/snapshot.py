@@ -1,7 +1,10 @@
 """Each process's compiled copy of the configuration, never older than the call that uses it."""
 
 import asyncio
+import math
 from dataclasses import dataclass
+from time import monotonic
+from typing import NamedTuple
 
 from django.db import connection, transaction
 
@@ -14,7 +17,10 @@ from runtime.batching import batched
 from runtime.models import Installation
 from runtime.orm_threads import execute, run_orm
 
-_READ_COUNTERS = f"SELECT generation, {person_cache.LATEST_CHANGE} FROM runtime_installation"
+_READ_COUNTERS = f"""
+    SELECT generation, {person_cache.LATEST_CHANGE}, (SELECT count FROM gateway_labelchanges)
+    FROM runtime_installation
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +43,18 @@ def load(previous: Snapshot | None = None) -> Snapshot:
         return Snapshot(generation, routes.apply_routes(catalogue, policy), policy)
 
 
+class LabelCount(NamedTuple):
+    changes: int | None
+    # The monotonic time just before it was read.
+    read_at: float
+
+
 class _Holder:
     """The process's latest snapshot."""
 
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None
+        self.label_changes = LabelCount(None, -math.inf)
 
     def connectors(self) -> set[CompiledConnector]:
         return set(self.snapshot.catalogue.connectors.values()) if self.snapshot else set()
@@ -55,10 +68,16 @@ async def current() -> Snapshot:
     return await _refresh(None)
 
 
+def label_changes() -> LabelCount:
+    """How often labels had changed when `current` last ran."""
+    return resources.get(_Holder).label_changes
+
+
 @batched
 async def _refresh(waiting: list[None]) -> list[Snapshot]:
-    holder = resources.get(_Holder)
-    [(generation, person_change)] = await postgres.connection("generation").rows(_READ_COUNTERS)
+    holder, began = resources.get(_Holder), monotonic()
+    [counters] = await postgres.connection("generation").rows(_READ_COUNTERS)
+    generation, person_change, holder.label_changes = *counters[:2], LabelCount(counters[2], began)
     await person_cache.forget_changed(person_change)
     if holder.snapshot is None or holder.snapshot.generation != generation:
         before = holder.connectors()

@@ -22,6 +22,7 @@ import search.jobs
 from accounts.logins import delete_expired_sessions
 from audit.retention import rotate_partitions
 from gateway import process
+from gateway.checks import labels
 from gateway.results import storage
 from manifests.importing.watcher import Watcher
 from runtime import background
@@ -37,6 +38,7 @@ POLL_S = 1
 CLEAN_UPS = (
     gateway.calls.jobs.delete_old_calls,
     storage.delete_expired,
+    labels.delete_lapsed,
     approvals.notifications.jobs.delete_old_notifications,
     acl.sign_in.jobs.delete_unused,
     delete_expired_sessions,

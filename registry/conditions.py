@@ -25,9 +25,11 @@ _GROUPS = re.compile(
     | {NOT_CODE} | \.\s*+\w++ | (?P<other>groups\b) | \w++""",
     re.VERBOSE | re.DOTALL,
 )
+_OTHER_VARIABLES = re.compile(r"\b(args|capability|agent|user|groups|now|result)\b")
 # The library cannot replace a built-in function, so calls to startsWith are compiled as calls to
 # this one. The names have the same length, so the columns in error messages stay right.
 _GUARDED = "StartsWith"
+RESULT_IS_FOR_LABELS = "Only a rule that does nothing but 'label' may read result."
 
 
 def evaluate(condition: str, facts: Mapping[str, Any]) -> bool | None:
@@ -50,6 +52,26 @@ def evaluation_error(condition: str, facts: Mapping[str, Any]) -> str:
     return f"It gave a value of type {kind.lower()}, not true or false"
 
 
+@lru_cache(maxsize=16384)
+def reads_result(condition: str) -> bool:
+    """Only the compiler can tell the variable `result` from a field or a string of that name."""
+    try:
+        return "result" in condition and not _compiled(condition, with_result=False)
+    except RuntimeError:
+        return True
+
+
+@lru_cache(maxsize=16384)
+def reads_only_labels(condition: str) -> bool:
+    return not _OTHER_VARIABLES.search(condition)
+
+
+@lru_cache(maxsize=16384)
+def evaluate_on_labels(condition: str, labels: tuple[str, ...]) -> bool | None:
+    """For a condition that `reads_only_labels`. Most sessions have one of a few sets of labels."""
+    return evaluate(condition, {"session": {"labels": list(labels)}})
+
+
 def groups_read(condition: str) -> tuple[set[str], bool]:
     """The names in each `'name' in groups`, and whether `groups` is also read in another way."""
     tokens = list(_GROUPS.finditer(condition))
@@ -58,7 +80,7 @@ def groups_read(condition: str) -> tuple[set[str], bool]:
 
 
 @cache
-def _environment() -> "cel.Env":
+def _environment(*, with_result: bool) -> "cel.Env":
     from cel_expr_python import cel  # It is large, and most processes never need it.
     from cel_expr_python.ext import ext_strings
 
@@ -74,16 +96,18 @@ def _environment() -> "cel.Env":
             "user": cel.Type.STRING,
             "groups": cel.Type.List(cel.Type.STRING),
             "now": cel.Type.TIMESTAMP,
-        },
+            "session": cel.Type.Map(cel.Type.STRING, cel.Type.List(cel.Type.STRING)),
+        }
+        | ({"result": cel.Type.DYN} if with_result else {}),
         extensions=[ext_strings.ExtStrings()],
         functions=[cel.FunctionDecl(_GUARDED, [guarded]), cel.FunctionDecl("within", [within])],
     )
 
 
 @lru_cache(maxsize=16384)
-def _compiled(condition: str) -> "cel.Expression":
+def _compiled(condition: str, *, with_result: bool = True) -> "cel.Expression":
     guarded = _STARTS_WITH.sub(lambda token: _GUARDED if token["call"] else token[0], condition)
-    return _environment().compile(guarded)
+    return _environment(with_result=with_result).compile(guarded)
 
 
 def _condition(text: str) -> str:
@@ -93,11 +117,18 @@ def _condition(text: str) -> str:
         cause = str(error).splitlines()[0].partition("<input>:")[2] or str(error)
         raise ValueError(
             f"This is not a valid CEL condition ({cause.replace(_GUARDED, 'startsWith')}). "
-            "It may use args, capability, agent, user, groups and now."
+            "It may use args, capability, agent, user, groups, session and now."
         ) from None
     if kind not in ("BOOL", "DYN"):
         raise ValueError("A condition must be true or false, such as: args.amount > 500.")
     return text
 
 
-Condition = Annotated[str, AfterValidator(_condition)]
+def _before_the_call(text: str) -> str:
+    if reads_result(text):
+        raise ValueError(RESULT_IS_FOR_LABELS)
+    return text
+
+
+ResultCondition = Annotated[str, AfterValidator(_condition)]
+Condition = Annotated[ResultCondition, AfterValidator(_before_the_call)]

@@ -50,13 +50,19 @@ class ConnectorSpec(Entry, Config):
     breaker: Breaker = Field(default_factory=Breaker)
 
 
-class Approval(Spec):
-    when: Condition | None = Field(None, description="CEL. Without it, every call needs approval.")
+class Approvers(Spec):
+    by: Literal["user"] | None = Field(
+        None, description="A person who signed in confirms their own call. Others need approvers."
+    )
     groups: Annotated[list[Label], OneOrMany] = Field(
         [], description="Who may decide. Without any, the approvers."
     )
     quorum: Count = Field(1, description="How many different people must approve.")
     expires_in: Count = Field(86400, description="Seconds.")
+
+
+class Approval(Approvers):
+    when: Condition | None = Field(None, description="CEL. Without it, every call needs approval.")
 
 
 class Retry(Spec):

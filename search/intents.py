@@ -71,7 +71,7 @@ def _fitting(call: Invocation, tools: list[Tool], recalled: recall.Recalled) -> 
     for tool in tools:
         candidate = replace(call, request=msgspec.structs.replace(call.request, name=tool.name))
         checks = sequence.run(candidate, name_only=payload is None)
-        approval = tool.spec.approval_policy if payload is None else checks.approval
+        approval = tool.spec.approval_policy if payload is None else checks.requirements
         dropped = checks.dropped or []
         if not checks.failure and (not payload or len(dropped) < len(payload)):
             yield Candidate(

@@ -59,6 +59,7 @@ async def _answer(
         return HttpResponse(status=202)
     try:
         mcp = await messages.parse_request(http, snapshot, caller, message)
+        mcp.caller = mcp.caller.naming(mcp.session_id)
         if method != "tools/call":
             response = json_response(await methods.answer(mcp, method))
             if method == "initialize":
@@ -69,6 +70,7 @@ async def _answer(
         if mcp.params.input_responses and await elicitation.wait_for_account(mcp):
             # Access may have ended during the wait.
             mcp = await messages.parse_request(http, *await authenticate(http), message)
+            mcp.caller = mcp.caller.naming(mcp.session_id)
         if alone and relay.applies(mcp):
             return await relay.respond(mcp)
         return json_response(await tool_calls.finish(mcp, await tool_calls.start(mcp)))

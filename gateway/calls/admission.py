@@ -75,11 +75,12 @@ class _Entry:
 
 
 def new_call(call: Invocation, *, deferred: bool) -> Call:
-    tool, approval = call.tool, call.checks.approval
+    tool, requirements = call.tool, call.checks.requirements
     request, caller, chain = call.request, call.caller, call.caller.restrictions.chain
     now = datetime.fromtimestamp(call.started, UTC)
-    if approval:
-        state, due_at, wait_s = State.AWAITING_APPROVAL, None, approval.expires_in
+    if requirements:
+        state, due_at = State.AWAITING_APPROVAL, None
+        wait_s = min(one.expires_in for one in requirements)
     elif deferred:
         state, due_at, wait_s = State.QUEUED, now, MAX_QUEUE_S
     else:
@@ -106,6 +107,7 @@ def new_call(call: Invocation, *, deferred: bool) -> Call:
         may_have_applied=False,
         record=audit_rows.of_request(call),
         terms=tool.terms,
+        requirements=msgspec.to_builtins(requirements),
         charged=call.charged or [],
         metadata=msgspec.to_builtins(call.metadata()),
         created_at=now,
@@ -121,7 +123,8 @@ async def insert(call: Invocation, stored: Call) -> Result:
     related: dict[Any, Row] = {}
     if stored.deferred:
         related[CallRecord] = audit_rows.completed(stored.record, Execution(stored.outcome()))
-    if approval := call.checks.approval:
+    if call.checks.requirements:
+        approval = call.checks.requirements[0]
         related[Event] = audit.event(
             stored.agent_name, "ticket.open", call.call_id, capability=stored.capability
         )
@@ -136,7 +139,7 @@ async def insert(call: Invocation, stored: Call) -> Result:
             "session_id": call.session_id,
             "trace_id": call.trace_id,
             "encrypted_arguments": stored.encrypted_arguments,
-            "condition": approval.when or "",
+            "condition": approval.when,
             "groups": approval.groups,
             "quorum": approval.quorum,
             "created_at": stored.created_at,

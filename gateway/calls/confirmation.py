@@ -92,7 +92,7 @@ async def check(write: Invocation, confirm: Confirm, stored: Call, result: Any) 
 def confirmed(outcome: Outcome, by: str) -> Outcome:
     """The success that a write's outcome becomes when a check or a person proves it."""
     success = outcome if outcome.code == 0 else outcomes.success(result_in(outcome))
-    success.metadata.confirmed_by = by
+    success.metadata.confirmed_by, success.handling = by, outcome.handling
     return success
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from gateway import outcomes, snapshot
 from gateway.calls import leases, restore_detection, runner, store, transitions, waiting
+from gateway.checks import labels
 from gateway.execution.circuit_breaker import Permit, guard_of
 from gateway.invocation import Invocation
 from gateway.models import Call
@@ -66,7 +67,8 @@ async def _send(config: Snapshot, stored: Call) -> None:
     caller = await background.retry_until_available(partial(waiting.current_caller, config, stored))
     if caller is None:
         return _end(stored, outcomes.no_longer_allowed(), "(key or agent withdrawn)")
-    call = store.resume(config, caller, stored)
+    load_labels = partial(labels.of_caller, config, caller, stored.session_id)
+    call = store.resume(config, caller, stored, await background.retry_until_available(load_labels))
     if refusal := waiting.refusal_of(call, stored):
         is_denied = refusal.has_code(Code.DENIED)
         return _end(stored, refusal, call.checks.rule if is_denied else stored.record["rule"])

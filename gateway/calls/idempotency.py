@@ -104,7 +104,7 @@ def request_digest(call: Invocation) -> str:
 def fingerprint(call: Invocation) -> str | None:
     """A digest of what will be sent, if an identical call could hold this one back."""
     checks = call.checks
-    if checks.arguments is not None and (call.tool.effect == "write" or checks.approval):
+    if checks.arguments is not None and (call.tool.effect == "write" or checks.requirements):
         return _digest(call, call.capability, call.encoded_arguments)
     return None
 
@@ -142,7 +142,7 @@ async def earlier_reply(call: Invocation, *, identical_too: bool) -> Outcome | N
                 " Only if the user wants it done a second time, "
                 f'call {REPEAT_TOOL} with call_id "{earlier.id}".'
             )
-        return outcomes.failure(Code.DUPLICATE, message, first_call=_described(earlier, outcome))
+        return _duplicate(message, earlier, outcome).outcome
     if key and not same_message:
         # This message gets that call's reply, so sending it again must not make a new call.
         alias = {"message_key": key, "call_id": earlier.id}
@@ -160,12 +160,12 @@ async def request_to_repeat(snapshot: Snapshot, caller: Caller, request: Request
     key = caller.owner.digest(b"message", message_id)
     if other := await run_orm(partial(_obstacle_to_repeat, earlier, key)):
         outcome = release.readable_outcome(snapshot, caller, other)
-        raise Refusal(
-            Code.DUPLICATE,
+        raise _duplicate(
             f"Nothing was sent, because the call {other.id} did the same or may still do so (its "
             f"state: {other.state}). Only the latest such call can be repeated, and only once its "
             "outcome is known.",
-            first_call=_described(other, outcome),
+            other,
+            outcome,
         )
     tool = snapshot.catalogue.tools.get(earlier.capability)
     return msgspec.structs.replace(
@@ -193,10 +193,13 @@ def _obstacle_to_repeat(earlier: Call, key: str) -> Call | None:
     return identical.filter(later & Q(user_hint=earlier.user_hint) | unknown).first()
 
 
-def _described(stored: Call, outcome: Outcome) -> dict[str, Any]:
+def _duplicate(message: str, stored: Call, outcome: Outcome) -> Refusal:
     optional = ("content", "headers", *(("message", "error") if outcome.error else ()))
     described = {key: value for key in optional if (value := getattr(outcome, key))}
-    return {"call_id": str(stored.id), "state": stored.state, "data": outcome.data, **described}
+    first = {"call_id": str(stored.id), "state": stored.state, "data": outcome.data, **described}
+    refusal = Refusal(Code.DUPLICATE, message, first_call=first)
+    refusal.outcome.handling = outcome.handling
+    return refusal
 
 
 def _is_same_request(call: Invocation, earlier: Call) -> bool:

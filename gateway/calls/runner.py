@@ -14,6 +14,7 @@ from gateway.execution.circuit_breaker import ConnectorGuard
 from gateway.invocation import Invocation
 from gateway.models import Call
 from gateway.outcomes import Execution, Metadata, Outcome
+from gateway.results import handling
 from runtime import background
 from runtime.errors import BackendUnavailable
 from runtime.tracing import traced
@@ -39,6 +40,7 @@ async def finish(call: Invocation, stored: Call, execution: Execution) -> Outcom
     """Run the call's `confirm` check if it needs one, and commit its outcome."""
     try:
         execution.outcome = await _confirm(call, stored, execution.outcome)
+        await handling.attach(call, execution.outcome)
         if execution.outcome.status == "unknown":
             log.warning("The outcome of a call to %s is unknown", stored.capability)
         return await _commit(call, stored, execution)

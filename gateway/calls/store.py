@@ -7,7 +7,7 @@ import msgspec
 
 from acl.callers import Caller, CompiledAgent, TokenRestrictions
 from gateway.checks import sequence
-from gateway.invocation import Invocation, Request
+from gateway.invocation import Invocation, Labels, Request
 from gateway.models import Call
 from gateway.snapshot import Snapshot
 from runtime import jsontext, keyring, postgres
@@ -45,7 +45,9 @@ def caller_of(agent: CompiledAgent, stored: Call) -> Caller:
     return Caller(agent, stored.record["key_id"], restrictions(stored))
 
 
-def resume(config: Snapshot, caller: Caller, stored: Call) -> Invocation:
+def resume(
+    config: Snapshot, caller: Caller, stored: Call, labels: Labels | None = None
+) -> Invocation:
     """A stored call with the restrictions that it was made under, checked again under `config`."""
     call = Invocation(
         config,
@@ -58,6 +60,7 @@ def resume(config: Snapshot, caller: Caller, stored: Call) -> Invocation:
         stored.record["parent_call_id"],
         stored.user_hint,
         time.time(),
+        labels=labels or {},
     )
     arguments = stored.arguments()
     # A refusal leaves the arguments out, but a `confirm` check of an unknown outcome needs them.

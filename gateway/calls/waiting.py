@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import msgspec
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
@@ -13,6 +14,7 @@ from django.utils.translation import gettext as _
 
 from accounts.actors import PersonActor
 from acl.callers import Caller
+from acl.requirements import Requirement
 from acl.sign_in import callers as sign_in
 from gateway import outcomes, snapshot
 from gateway.calls import store
@@ -62,8 +64,13 @@ def refusal_of(call: Invocation, stored: Call) -> Outcome | None:
         return outcomes.superseded()
     if checks.failure:
         return outcomes.no_longer_allowed()
-    never_approved = stored.state != State.AWAITING_APPROVAL and stored.decided_at is None
-    return outcomes.superseded() if checks.approval and never_approved else None
+    if stored.requirements is None:  # It is from a release that had no rules for approval.
+        was_held = stored.state == State.AWAITING_APPROVAL or stored.decided_at is not None
+        unmet = [one for one in checks.requirements if one.rule or not was_held]
+    else:
+        approved = msgspec.convert(stored.requirements, list[Requirement])
+        unmet = [one for one in checks.requirements if not any(map(one.is_met_by, approved))]
+    return outcomes.needs_more_approval() if unmet else None
 
 
 def obstacle(config: Snapshot, stored: Call) -> Code | None:

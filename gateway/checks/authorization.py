@@ -57,10 +57,18 @@ def check_conditions(
     assert arguments is not None
     if call.request.interface == CONFIRM:
         return result
-    evaluate = evaluate or decision.condition_evaluator(call.caller, call.roles, tool, arguments)
+    evaluate = evaluate or decision.condition_evaluator(
+        call.caller, call.roles, tool, arguments, call.labels
+    )
     decided = decision.authorize_arguments(result.matches, call.caller, tool, arguments, evaluate)
     if decided.allowed:
-        return replace(result, rule=decided.rule, approval=decided.approval)
+        return replace(
+            result,
+            rule=decided.rule,
+            requirements=decided.requirements,
+            controls=decided.controls,
+            waiver=decided.waiver,
+        )
     what = f"this value of '{decided.argument}'" if decided.argument else "these arguments"
     return _denied(
         replace(result, argument_outside_hint=decided.argument),

@@ -54,7 +54,7 @@ def sign_context(call: Invocation, seconds_left: float, audience: str, body: byt
     caller, restrictions = call.caller, call.caller.restrictions
     chain = restrictions.chain or Chain(DEFAULT_HOPS)
     if not chain.calls:
-        chain = Chain(chain.hops, resource_hint=_hint(caller), budgets=budgets.limits(call))
+        chain = Chain(chain.hops, (), _hint(caller), budgets.limits(call), caller.agent.id)
     onward = msgspec.structs.replace(chain, hops=chain.hops - 1, calls=(*chain.calls, call.call_id))
     deadline = math.ceil(time.time() + seconds_left)
     # A queued call has no delegation any more, since its parent is not waiting for it.

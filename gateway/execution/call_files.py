@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from connectors.base import PerhapsSent
 from connectors.files import FILE_PREFIX, File, Files
 from gateway.invocation import Invocation
 from gateway.models import Blob
 from gateway.outcomes import Code, Refusal
-from gateway.results import release, storage
+from gateway.results import handling, release, storage
 
 MAX_FILES = 100
 
@@ -33,6 +35,8 @@ class CallFiles(Files):
         name, content_type = map(redact.result, (name, content_type))
         blob = storage.new_blob(call.caller.owner, name, content_type)
         blob.capability, blob.session_id = call.tool.name, call.session_id
+        blob.call_id, call.kept_files = call.call_id, (*call.kept_files, blob.id)
+        blob.handling = msgspec.to_builtins(handling.before_result(call))
         try:
             return (await storage.save(blob, redact.file(chunks))).described()
         except storage.FileTooLarge as error:
@@ -46,8 +50,9 @@ async def files_for(call: Invocation) -> Files:
     references = {reference.decode() for reference in _REFERENCE.findall(encoded)}
     if len(references) > MAX_FILES:
         raise Refusal(Code.TOO_LARGE, f"A call may name at most {MAX_FILES} files.")
-    named = await release.find_blobs(call.snapshot, call.caller, references)
+    named = await release.find_blobs(call.snapshot, call.caller.naming(call.session_id), references)
     if missing := sorted(references - named.keys()):
         message = f"You have no file {missing[0]}; it may have expired. Upload it again."
         raise Refusal(Code.VALIDATION_ERROR, message, problems=[{"path": "", "message": message}])
+    call.file_labels = frozenset().union(*(handling.of_blob(one).labels for one in named.values()))
     return CallFiles(call, named)

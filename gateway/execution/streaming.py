@@ -12,7 +12,7 @@ from gateway import audit_rows, outcomes
 from gateway.execution.upstream_outcomes import CallerLeft
 from gateway.invocation import Invocation
 from gateway.outcomes import Execution
-from gateway.results import release
+from gateway.results import handling, release
 from runtime.errors import BackendUnavailable
 from runtime.streams import Stream
 
@@ -57,9 +57,10 @@ async def relay(
         await flush()
 
     # `result` and `evidence` need the whole reply.
-    if stream.wants_chunks and not (tool.spec.result or tool.spec.evidence):
+    may_leave = not handling.needs_whole_result(call)
+    if stream.wants_chunks and may_leave and not (tool.spec.result or tool.spec.evidence):
         outbound.emit = emit
-    if stream.question_modes:
+    if stream.question_modes and may_leave:
         outbound.ask, outbound.question_modes = ask, stream.question_modes
     if must_stop():
         raise NotSent("the caller cancelled it", transient=False) if is_write else CallerLeft()

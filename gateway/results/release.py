@@ -1,13 +1,15 @@
 """The one way out for data.
 
 Every reply, chunk, poll, cancellation, repeat, callback, stored result and file leaves through this
-module. `may_read` decides who gets stored data, and `_release` prepares whatever is sent. Secrets
-are redacted earlier, by the executor, so that they are never stored.
+module. `may_read` decides who gets stored data, and `_release` prepares whatever is sent. The
+data's labels are committed first. Secrets are redacted earlier, by the executor, so that they are
+never stored.
 """
 
 from collections.abc import AsyncIterator, Collection
 from typing import Any
 
+import msgspec
 from django.db.models.functions import Now
 from msgspec import UNSET
 
@@ -15,14 +17,16 @@ from acl import decision
 from acl.callers import Caller
 from connectors.files import FILE_PREFIX
 from gateway import outcomes
-from gateway.invocation import MODEL_INTERFACES, Invocation
+from gateway.checks import labels
+from gateway.invocation import MODEL_INTERFACES, Invocation, Origin
 from gateway.models import Blob, Call
-from gateway.outcomes import Outcome
-from gateway.results import storage, stored_results, summaries
+from gateway.outcomes import NO_HANDLING, Handling, Outcome
+from gateway.results import handling, storage, stored_results, summaries
 from gateway.results.summaries import Source
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
 from registry.specs import MAX_RESULT_CHARS
+from runtime.errors import BackendUnavailable
 from runtime.orm_threads import run_orm
 
 
@@ -43,44 +47,62 @@ def may_read(snapshot: Snapshot, caller: Caller, row: Call | Blob) -> bool:
 
 def readable_outcome(snapshot: Snapshot, caller: Caller, stored: Call) -> Outcome:
     """A stored call's outcome, without the upstream's data if access was lost. Not yet released."""
-    return stored.outcome() if may_read(snapshot, caller, stored) else _without_data(stored)
+    if not may_read(snapshot, caller, stored):
+        return _without_data(stored)
+    if (outcome := stored.outcome()).has_upstream_data:
+        demanded = handling.demanded_now(snapshot, caller, stored)
+        outcome.handling = demanded | (outcome.handling or NO_HANDLING)
+    return outcome
 
 
 async def reply(call: Invocation, outcome: Outcome) -> Outcome:
     """The reply to the request that made a call, or that repeated an earlier one."""
     request = call.request
     limit = request.max_result_chars or _limit(request.interface, call.checks.named)
-    return await _release(outcome, call, limit)
+    return await _release(outcome, call, call.caller, limit)
 
 
 async def chunk(call: Invocation, data: Any) -> Any:
-    return (await _release(outcomes.success(data), call)).data
+    """Raises `BackendUnavailable` if its labels cannot be committed."""
+    await _label(call.caller, handling.before_result(call) | Handling(call.file_labels), call)
+    return data
 
 
 async def poll(snapshot: Snapshot, caller: Caller, stored: Call) -> Outcome:
     """A stored call's reply as it now stands, for a caller that follows or cancels it."""
     limit = _limit(stored.interface, snapshot.catalogue.tools.get(stored.capability))
-    return await _release(readable_outcome(snapshot, caller, stored), stored, limit)
+    return await _release(readable_outcome(snapshot, caller, stored), stored, caller, limit)
 
 
 async def callback(snapshot: Snapshot, caller: Caller | None, stored: Call) -> Outcome:
     """`caller` is None if the key or the sign-in that made the call no longer works."""
     outcome = readable_outcome(snapshot, caller, stored) if caller else _without_data(stored)
-    return await _release(outcome, stored)
+    return await _release(outcome, stored, caller)
 
 
 async def find_blobs(
     snapshot: Snapshot, caller: Caller, references: Collection[str]
 ) -> dict[str, Blob]:
-    """Files and stored results by reference. Someone else's is absent, as an expired one is."""
+    """Files and stored results by reference. Someone else's is absent, as an expired one is.
+
+    The caller's session gets their labels. Raises `BackendUnavailable`.
+    """
     wanted = {ref.removeprefix(FILE_PREFIX): ref for ref in references if ref.isprintable()}
     blobs = await run_orm(lambda: list(Blob.objects.filter(pk__in=wanted, expires_at__gt=Now())))
-    return {wanted[blob.id]: blob for blob in blobs if may_read(snapshot, caller, blob)}
+    found = {}
+    for blob in blobs:
+        applied, demanded = handling.of_blob(blob), handling.demanded_now(snapshot, caller, blob)
+        # One that was stored before a rule began to redact it cannot be given out any more.
+        if may_read(snapshot, caller, blob) and applied.redacts_all_of(demanded):
+            await _label(caller, applied | demanded, blob)
+            blob.handling = msgspec.to_builtins(applied | demanded)
+            found[wanted[blob.id]] = blob
+    return found
 
 
 async def stored_result(blob: Blob, part: stored_results.Part) -> Outcome:
     """Part of a result that `find_blobs` gave."""
-    return await _release(await stored_results.read(blob, part), blob)
+    return await stored_results.read(blob, part)
 
 
 def file(blob: Blob, start: int = 0, end: int | None = None) -> AsyncIterator[bytes]:
@@ -88,16 +110,55 @@ def file(blob: Blob, start: int = 0, end: int | None = None) -> AsyncIterator[by
     return storage.read(blob, start, end)
 
 
-async def _release(outcome: Outcome, source: Source, limit: int | None = None) -> Outcome:
+async def _release(
+    outcome: Outcome, source: Invocation | Call, caller: Caller | None, limit: int | None = None
+) -> Outcome:
+    demanded, outcome.handling = outcome.handling or NO_HANDLING, UNSET
+    if demanded.labels and caller:
+        try:
+            await _label(caller, demanded, source)
+        except BackendUnavailable as error:
+            return _withheld(outcome, error, is_stored=_is_stored(source))
     if outcome.metadata.dropped:
         names = ", ".join(map(repr, outcome.metadata.dropped))
         note = f"This tool has no argument {names}, so that was ignored."
         outcome.message = f"{outcome.message} {note}" if outcome.message else note
     if limit:
-        await summaries.store_and_summarise(outcome, source, limit)
+        await summaries.store_and_summarise(outcome, source, demanded, limit)
     if outcome.metadata.result_ref:
         outcome.original = UNSET
     return outcome
+
+
+async def _label(caller: Caller, demanded: Handling, source: Source) -> None:
+    """Commit the data's labels to the session of the caller who is about to get it."""
+    if not demanded.labels:
+        return
+    is_live = isinstance(source, Invocation)
+    sessions = labels.sessions_of(caller, source.session_id if is_live else caller.named_session)
+    if not (is_live or caller.named_session):
+        # A program that names no session here may still be in the one that made the call.
+        sessions += labels.sessions_of(caller, source.session_id)
+    origin = Origin(source.call_id, source.capability)
+    await labels.add(caller, list(dict.fromkeys(sessions)), dict.fromkeys(demanded.labels, origin))
+
+
+def _is_stored(source: Invocation | Call) -> bool:
+    return isinstance(source, Call) or not source.checks.tool or source.tool.effect != "read"
+
+
+def _withheld(outcome: Outcome, error: BackendUnavailable, *, is_stored: bool) -> Outcome:
+    """A stored call keeps its status, so that the reply says truly whether a write was done."""
+    if not is_stored:
+        unavailable = outcomes.unavailable(error)
+        unavailable.metadata = outcome.metadata
+        return unavailable
+    ending = "failed, and may have taken effect" if outcome.error else "succeeded"
+    return outcomes.without_data(
+        outcome,
+        f"This call {ending}. Do not send it again. The gateway cannot reach its {error} just now, "
+        f"so it cannot show the details yet. They will be at /calls/{outcome.metadata.call_id}.",
+    )
 
 
 def _limit(interface: str, tool: Tool | None) -> int | None:
@@ -108,11 +169,5 @@ def _limit(interface: str, tool: Tool | None) -> int | None:
 
 
 def _without_data(stored: Call) -> Outcome:
-    outcome = stored.outcome()
-    if not stored.pending:
-        outcome.data, outcome.content, outcome.headers = None, UNSET, UNSET
-        outcome.original = UNSET
-        outcome.message = f"This call's state is {stored.state}. You may no longer see its details."
-        if outcome.error:
-            outcome.error.details = {}
-    return outcome
+    message = f"This call's state is {stored.state}. You may no longer see its details."
+    return stored.outcome() if stored.pending else outcomes.without_data(stored.outcome(), message)

@@ -5,9 +5,11 @@ from collections.abc import AsyncIterator
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from gateway.invocation import Invocation
 from gateway.models import Blob, Call
-from gateway.outcomes import Outcome
+from gateway.outcomes import Handling, Outcome
 from gateway.results import storage
 from runtime import jsontext
 
@@ -19,7 +21,9 @@ Source = Invocation | Call | Blob
 log = logging.getLogger(__name__)
 
 
-async def store_and_summarise(outcome: Outcome, source: Source, limit: int) -> None:
+async def store_and_summarise(
+    outcome: Outcome, source: Source, handling: Handling, limit: int
+) -> None:
     """Summarise each part of a reply that has more than `limit` characters."""
 
     async def fitted(data: Any) -> Any:
@@ -27,7 +31,7 @@ async def store_and_summarise(outcome: Outcome, source: Source, limit: int) -> N
             return data
         if (length := len(encoded.decode())) <= limit:
             return data
-        reference = await _store(encoded, source)
+        reference = await _store(encoded, source, handling)
         outcome.metadata.result_ref = outcome.metadata.result_ref or reference
         return _summary(data, length, reference)
 
@@ -44,10 +48,11 @@ async def store_and_summarise(outcome: Outcome, source: Source, limit: int) -> N
             details["first_call"] = {key: await fitted(value) for key, value in first.items()}
 
 
-async def _store(encoded: bytes, source: Source) -> str | None:
+async def _store(encoded: bytes, source: Source, handling: Handling) -> str | None:
     """Returns the reference. It never raises, since a client would send its write again."""
     blob = storage.new_blob(source.owner, "result.json", "application/json")
     blob.capability, blob.session_id, blob.is_result = source.capability, source.session_id, True
+    blob.call_id, blob.handling = source.call_id, msgspec.to_builtins(handling)
     try:
         return (await storage.save(blob, _frames(encoded))).id
     except Exception as error:

@@ -32,7 +32,7 @@ class Verdict(StrEnum):
     @classmethod
     def of(cls, result: CheckResult) -> "Verdict":
         if result.failure is None:
-            return cls.APPROVAL if result.approval else cls.ALLOWED
+            return cls.APPROVAL if result.requirements else cls.ALLOWED
         by_code = {Code.DENIED: cls.DENIED, Code.NOT_FOUND: cls.ABSENT}
         return by_code.get(result.failure.code, cls.INVALID)
 
@@ -62,7 +62,7 @@ class PerCallEvaluator:
             return Verdict.INVALID, ""
         known = final if isinstance(final, dict) else {}
         call = Invocation(template.snapshot, caller, template.request, template.roles)
-        evaluate = decision.condition_evaluator(caller, call.roles, tool, known, past.time)
+        evaluate = decision.condition_evaluator(caller, call.roles, tool, known, (), past.time)
         check = partial(sequence.run, call, validated=known)
         if not is_masked(final):
             return _evaluation(check(evaluate=evaluate))

@@ -18,6 +18,7 @@ from acl.callers import (
     TemporaryRole,
     TokenRestrictions,
 )
+from acl.requirements import Requirement
 from gateway.checks import sequence
 from gateway.invocation import Invocation, Request
 from gateway.simulation import sign_in
@@ -25,7 +26,6 @@ from gateway.simulation.evaluate import Verdict
 from gateway.snapshot import Snapshot
 from registry import conditions
 from registry.catalogue import Tool
-from registry.specs import Approval
 from runtime import jsontext
 from runtime.errors import ConfigError
 
@@ -80,7 +80,7 @@ class Explanation:
     # The rules that cover the call, but only for groups that the caller is not in.
     skipped: list[Matched]
     resources: list[Resource]
-    approval: Approval | None
+    approval: Requirement | None
     approval_when: Evaluated | None
     arguments: dict[str, Any] | None
     dropped: list[str]
@@ -155,7 +155,7 @@ def explain(snapshot: Snapshot, caller: Caller, name: str, given: Any) -> Explan
         rules=rules,
         skipped=skipped,
         resources=_resources(call, tool) if tool else [],
-        approval=None if refusal else checks.approval,
+        approval=None if refusal else next(iter(checks.requirements), None),
         approval_when=_evaluated(call, policy.when) if policy else None,
         arguments=checks.arguments,
         dropped=checks.dropped or [],
@@ -182,7 +182,9 @@ def _evaluated(call: Invocation, condition: str | None) -> Evaluated | None:
         return None
     if call.checks.arguments is None:
         return Evaluated(condition)
-    facts = decision.facts_for(condition, call.caller, call.roles, call.tool, call.arguments)
+    facts = decision.facts_for(
+        condition, call.caller, call.roles, call.tool, call.arguments, call.labels
+    )
     value = conditions.evaluate(condition, facts)
     return Evaluated(
         condition, value, conditions.evaluation_error(condition, facts) if value is None else ""

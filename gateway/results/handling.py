@@ -1,0 +1,99 @@
+"""Working out what the rules demand of a call's data: its labels, and what is redacted from it."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+
+from acl import decision
+from acl.callers import Caller
+from acl.policy import CompiledRule
+from gateway.checks import labels
+from gateway.invocation import Invocation
+from gateway.models import Blob, Call
+from gateway.outcomes import NO_HANDLING, Handling, Outcome
+from gateway.snapshot import Snapshot
+from registry import conditions
+from runtime import jsontext
+from runtime.orm_threads import run_orm
+
+
+def before_result(call: Invocation) -> Handling:
+    """For data that leaves before the whole result is known. A condition on it then applies."""
+    return _of_rules(call.checks.controls)
+
+
+def needs_whole_result(call: Invocation) -> bool:
+    """Whether no chunk or question may leave, since a hook may have to see it first."""
+    return any(rule.spec.hook for rule in call.checks.controls)
+
+
+async def attach(call: Invocation, outcome: Outcome) -> None:
+    """Record it on the outcome of a call that was sent, and on that call's files."""
+    rules = call.checks.controls
+    if (
+        not (rules or call.file_labels or call.tool.connector.calls_back)
+        or not outcome.has_upstream_data
+    ):
+        return
+    if outcome.code == 0 and any(map(_waits_for_result, rules)):
+        rules = await asyncio.to_thread(_applying, call, outcome.data)
+    handling = _of_rules(rules) | (outcome.handling or NO_HANDLING) | await _from_inputs(call)
+    outcome.handling = UNSET if handling == NO_HANDLING else handling
+    if call.kept_files and handling != before_result(call):
+        files = Blob.objects.filter(pk__in=call.kept_files)
+        await run_orm(lambda: files.update(handling=msgspec.to_builtins(handling)))
+
+
+def of_blob(blob: Blob) -> Handling:
+    return msgspec.convert(blob.handling, Handling)
+
+
+def demanded_now(snapshot: Snapshot, caller: Caller, stored: Call | Blob) -> Handling:
+    """What today's rules demand of stored data, whatever the arguments of its call were."""
+    roles = caller.agent.roles_in(caller.restrictions.session_id or stored.session_id)
+    matches = snapshot.policy.rule_index.matches(roles, None, stored.capability, None)
+    if not (stored.capability and matches.controls):
+        return NO_HANDLING
+    return _of_rules(r for r in matches.for_groups(caller.groups).controls if r.when is None)
+
+
+async def _from_inputs(call: Invocation) -> Handling:
+    """An agent's answer may hold whatever it read, which is in its chain's session by now."""
+    if not (call.tool.connector.calls_back and call.snapshot.policy.rule_index.uses_labels):
+        return Handling(call.file_labels)
+    root = labels.sessions_of(call.caller, call.session_id)[0]
+    return Handling(call.file_labels.union(await labels.read_again(root)))
+
+
+def _waits_for_result(rule: CompiledRule) -> bool:
+    return rule.when is not None and conditions.reads_result(rule.when)
+
+
+def _applying(call: Invocation, data: Any) -> tuple[CompiledRule, ...]:
+    result = jsontext.loads_or_text(data) if isinstance(data, str) else data
+
+    def applies(condition: str) -> bool:
+        facts = decision.facts_for(
+            condition, call.caller, call.roles, call.tool, call.arguments, call.labels
+        )
+        return conditions.evaluate(condition, facts | {"result": result}) is not False
+
+    controls = call.checks.controls
+    return tuple(r for r in controls if not _waits_for_result(r) or applies(r.when or ""))
+
+
+def _of_rules(rules: Iterable[CompiledRule]) -> Handling:
+    return _combined(tuple(rules))
+
+
+@lru_cache(maxsize=4096)
+def _combined(rules: tuple[CompiledRule, ...]) -> Handling:
+    return Handling(
+        frozenset(word for rule in rules for word in rule.spec.label),
+        frozenset(kind for rule in rules for kind in rule.spec.redact),
+        frozenset(name for rule in rules for name in rule.spec.redact_fields),
+    )
