@@ -36,8 +36,13 @@ class ManifestFile:
             )
             return jsontext.loads(self.text)
         except json.JSONDecodeError as error:
-            if self._is_named_json():
-                raise BadText(f"This is not valid JSON: {error.msg}.", error.lineno) from None
+            is_named = self._is_named_json()
+            if self.text.startswith(("//", "/*", "#") if is_named else ("//", "/*"), error.pos):
+                message = "JSON has no comments. Remove this one, or write the manifest as YAML."
+                raise BadText(message, error.lineno) from None
+            if is_named:
+                invalid = BadText(f"This is not valid JSON: {error.msg}.", error.lineno)
+                raise yamltext.fence_error(self.text) or invalid from None
             return yamltext.loads(self.text)
         except (ValueError, RecursionError) as error:
             yamltext.loads(self._as_yaml())  # This raises an error that gives the line.
@@ -54,7 +59,7 @@ class ManifestFile:
         return yamltext.lines(self._as_yaml() if self._is_json() else self.text)
 
     def _is_json(self) -> bool:
-        return self._is_named_json() or bool(re.match(r"\s*\{", self.text))
+        return self._is_named_json() or bool(re.match(r"\s*(\{|/[/*])", self.text))
 
     def _is_named_json(self) -> bool:
         return self.path.suffix.lower() == ".json"

@@ -1,6 +1,7 @@
 """Checking a capability's JSON Schemas when they are saved, and compiling them for use."""
 
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NoReturn
 
@@ -26,7 +27,7 @@ from runtime.subschemas import (
 )
 
 _MARKS: dict[str, Collection[Any]] = {KIND_MARK: (*KINDS,), "x-reach-sensitive": (True, False)}
-_TYPE_SYNONYMS = {
+TYPE_SYNONYMS = {
     "str": "string", "text": "string", "int": "integer", "long": "integer", "float": "number",
     "double": "number", "bool": "boolean", "list": "array", "dict": "object", "map": "object",
     "none": "null",
@@ -47,7 +48,28 @@ def standard(schema: Schema) -> Schema:
 
 def modernised(schema: Schema) -> Schema:
     """`schema` with the keywords of older drafts converted to Draft 2020-12."""
-    return rewrite(schema, _modernise)
+    return rewrite(schema, modernised_node)
+
+
+def modernised_node(node: Schema) -> Schema:
+    """The same for one level of a schema."""
+    node = {keyword: value for keyword, value in node.items() if keyword not in ("$schema", "$id")}
+    if isinstance(node.get("items"), list):
+        node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+            node[flag] = node.pop(bound)
+    return node
+
+
+@lru_cache(maxsize=4096)
+def is_pattern(pattern: str) -> bool:
+    """Whether this is a regular expression that runs in linear time."""
+    try:
+        _compile({"pattern": pattern})
+    except ValidationError:
+        return False
+    return True
 
 
 def with_null(node: Schema) -> Schema:
@@ -123,15 +145,6 @@ def _admit_null(node: Schema) -> Schema:
     return with_null(node)
 
 
-def _modernise(node: Schema) -> Schema:
-    if isinstance(node.get("items"), list):
-        node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
-    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
-            node[flag] = node.pop(bound)
-    return {keyword: value for keyword, value in node.items() if keyword not in ("$schema", "$id")}
-
-
 def _check_nodes(schema: Schema) -> None:
     """Check for common errors first, since the metaschema's messages for them are unclear."""
     parts: list[tuple[Path, Schema]] = [((), schema)]
@@ -141,7 +154,9 @@ def _check_nodes(schema: Schema) -> None:
         _check_names(path, node)
         _check_types(path, node)
         _check_patterns(path, node)
-        _check_marks(path, node)
+        for keyword in node:
+            if error := mark_error(node, keyword):
+                _refuse((*path, keyword), error)
         if isinstance(node.get("required"), bool):
             _refuse((*path, "required"), "must be a list of names, on the enclosing object")
         for keyword in ("$dynamicRef", "$recursiveRef"):
@@ -185,7 +200,7 @@ def _check_types(path: Path, node: Schema) -> None:
     named = node.get("type", [])
     for name in named if isinstance(named, list) else [named]:
         if not isinstance(name, str) or name not in ANY_TYPE:
-            meant = _TYPE_SYNONYMS.get(str(name).lower()) or nearest(str(name), ANY_TYPE)
+            meant = TYPE_SYNONYMS.get(str(name).lower()) or nearest(str(name), ANY_TYPE)
             fix = f'did you mean "{meant}"?' if meant else f"use {', '.join(sorted(ANY_TYPE))}"
             _refuse((*path, "type"), f"{format_value(name)} is not a JSON Schema type; {fix}")
 
@@ -195,9 +210,7 @@ def _check_patterns(path: Path, node: Schema) -> None:
     if isinstance(node.get("patternProperties"), dict):
         patterns += [("patternProperties", pattern) for pattern in node["patternProperties"]]
     for keyword, pattern in patterns:
-        try:
-            _compile({"pattern": pattern})
-        except ValidationError:
+        if not (isinstance(pattern, str) and is_pattern(pattern)):
             _refuse(
                 (*path, keyword),
                 f"{format_value(pattern)} is not a regular expression that runs in linear time; "
@@ -205,20 +218,21 @@ def _check_patterns(path: Path, node: Schema) -> None:
             )
 
 
-def _check_marks(path: Path, node: Schema) -> None:
+def mark_error(node: Schema, keyword: str) -> str | None:
     """A misspelt mark would be ignored, and leave its value unchecked or unmasked."""
-    for keyword, value in node.items():
-        if keyword == ROOT_MARK:
-            if node.get(KIND_MARK) != "path" or not is_root(value):
-                _refuse((*path, keyword), f"must be an absolute folder, beside {KIND_MARK}: path")
-        elif keyword in _MARKS:
-            if value not in _MARKS[keyword]:
-                allowed = ", ".join(map(format_value, _MARKS[keyword]))
-                _refuse((*path, keyword), f"must be one of {allowed}, not {format_value(value)}")
-        elif keyword.lower().startswith(("x", "reach")):
-            meant = nearest(keyword, [*_MARKS, ROOT_MARK])
-            if meant or keyword.lower().startswith("x-reach"):
-                _refuse((*path, keyword), f"is not a mark; use {meant or ' or '.join(_MARKS)}")
+    value = node[keyword]
+    if keyword == ROOT_MARK:
+        if node.get(KIND_MARK) != "path" or not is_root(value):
+            return f"must be an absolute folder, beside {KIND_MARK}: path"
+    elif keyword in _MARKS:
+        if value not in _MARKS[keyword]:
+            allowed = ", ".join(map(format_value, _MARKS[keyword]))
+            return f"must be one of {allowed}, not {format_value(value)}"
+    elif keyword.lower().startswith(("x", "reach")):
+        meant = nearest(keyword, [*_MARKS, ROOT_MARK])
+        if meant or keyword.lower().startswith("x-reach"):
+            return f"is not a mark; use {meant or ' or '.join(_MARKS)}"
+    return None
 
 
 def _target(schema: Schema, path: Path, reference: Any) -> Schema:
@@ -237,8 +251,8 @@ def _target(schema: Schema, path: Path, reference: Any) -> Schema:
         _refuse(path, f"{format_value(reference)} points to no schema; {fix}")
 
 
-def _check_loops(root: Schema) -> None:
-    """Refuse a cycle of references that passes through no property or item."""
+def looping_reference(root: Schema) -> str | None:
+    """A reference in a cycle that passes through no property or item, if there is one."""
     graph: TopologicalSorter[int] = TopologicalSorter()
     nodes = {id(node): node for _, node in walk(root)}
     for key, node in nodes.items():
@@ -247,7 +261,12 @@ def _check_loops(root: Schema) -> None:
     try:
         graph.prepare()
     except CycleError as error:
-        reference = next(nodes[key]["$ref"] for key in error.args[1] if "$ref" in nodes[key])
+        return str(next(nodes[key]["$ref"] for key in error.args[1] if "$ref" in nodes[key]))
+    return None
+
+
+def _check_loops(root: Schema) -> None:
+    if reference := looping_reference(root):
         _refuse(
             ("$ref",),
             f"{format_value(reference)} leads back to itself without end; "

@@ -13,6 +13,9 @@ sorted_dumps = msgspec.json.Encoder(order="sorted").encode
 
 _LONG_NUMBER = re.compile(rb"[\d.]{19}")
 _NOT_SIGNIFICANT = re.compile(r"[eE].*|\D")
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 
 
 class BadJson(ValueError):
@@ -69,6 +72,15 @@ def loads_or_text(text: str) -> Any:
         return loads(text)
     except BadJson:
         return text
+
+
+def without_comments(text: str) -> str:
+    """JSON as editors allow it, with spaces in place of its comments and trailing commas."""
+
+    def blank(found: re.Match[str]) -> str:
+        return re.sub(".", " ", found[1]) if found[1] else found[0]
+
+    return _TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text))
 
 
 def has_nul(value: Any) -> bool:

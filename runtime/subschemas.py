@@ -14,7 +14,7 @@ DEFINITIONS = ("$defs", "definitions")
 IN_PLACE = ("allOf", *UNIONS, "then", "else", "dependentSchemas", "dependencies")
 
 _BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies", *DEFINITIONS}
-_KEYWORDS = _BY_NAME | {
+SUBSCHEMA_KEYWORDS = _BY_NAME | {
     *IN_PLACE, "if", "not", "additionalProperties", "unevaluatedProperties", "propertyNames",
     "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "contentSchema",
 }  # fmt: skip
@@ -23,7 +23,7 @@ _KEYWORDS = _BY_NAME | {
 def children(node: Schema, keywords: Iterable[str] | None = None) -> Iterator[tuple[Path, Schema]]:
     """The schemas directly inside `node`, each with its path."""
     for keyword in node if keywords is None else keywords:
-        if keyword not in _KEYWORDS:
+        if keyword not in SUBSCHEMA_KEYWORDS:
             continue
         held = node.get(keyword)
         found: Iterable[tuple[Path, Any]]
@@ -114,7 +114,7 @@ def closure(start: Iterable[Schema], step: Callable[[Schema], Iterable[Schema]])
     return found
 
 
-def bundled(root: Schema) -> Schema:
+def bundled(root: Schema, find: Callable[[Schema, str], Schema] = resolve) -> Schema:
     """The same schema, with every `$ref` naming an entry of `$defs` and no entry unused.
 
     After this, any part can be moved or changed without breaking a reference into it.
@@ -139,7 +139,7 @@ def bundled(root: Schema) -> Schema:
 
     result = repoint(root)
     for reference in pending:
-        definition = repoint(resolve(root, reference))
+        definition = repoint(find(root, reference))
         definition.pop("$schema", None)
         result.setdefault("$defs", {})[names[reference]] = definition
     return result

@@ -1,14 +1,16 @@
 """Reading an A2A agent card: its endpoint, and its skills as capabilities."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from yarl import URL
 
 from connectors.base import Discovery, NotSent
 from connectors.http import client
+from runtime.spelling import fold
 
 _ARGUMENTS = {
     "type": "object",
@@ -31,14 +33,14 @@ class Interface(msgspec.Struct, rename="camel"):
 
 
 class Skill(msgspec.Struct):
-    id: str
+    id: str = ""
     name: str = ""
     description: str = ""
     examples: list[str] | None = None
 
 
 class Card(msgspec.Struct, rename="camel"):
-    name: str
+    name: str = ""
     description: str = ""
     skills: list[Skill] = []
     supported_interfaces: list[Interface] = []
@@ -48,11 +50,45 @@ class Card(msgspec.Struct, rename="camel"):
     additional_interfaces: list[Interface] | None = None
 
 
+Part = TypeVar("Part", bound=msgspec.Struct)
+_LISTS: dict[str, type[msgspec.Struct]] = {
+    "skills": Skill,
+    "supported_interfaces": Interface,
+    "additional_interfaces": Interface,
+}
+
+
 @dataclass(frozen=True)
 class Endpoint:
     url: URL
     version: str
     tenant: str
+
+
+def parse(document: Any) -> Card:
+    """Agents send nulls, wrong types and protobuf's field names. What does not fit is ignored."""
+    return _convert(document, Card)
+
+
+def _convert(document: Any, kind: type[Part]) -> Part:
+    """Raises `msgspec.ValidationError` unless `document` is an object with the required fields."""
+    given = {fold(key): value for key, value in msgspec.convert(document, dict[str, Any]).items()}
+    fields = {}
+    for field in msgspec.structs.fields(kind):
+        value = given.get(fold(field.name))
+        if (member := _LISTS.get(field.name)) and isinstance(value, list):
+            value = [part for one in value if (part := _convert_or_none(one, member))]
+        with suppress(msgspec.ValidationError):
+            value = str(value) if type(value) in (int, float) else value
+            fields[field.encode_name] = msgspec.convert(value, field.type)
+    return msgspec.convert(fields, kind)
+
+
+def _convert_or_none(document: Any, kind: type[Part]) -> Part | None:
+    try:
+        return _convert(document, kind)
+    except msgspec.ValidationError:
+        return None
 
 
 def card_url(url: URL) -> URL:
@@ -65,7 +101,7 @@ def endpoint(card: Card, base: URL, rpc_path: str | None) -> Endpoint:
     offered = [*card.supported_interfaces, *(Interface(o.url, o.transport, "0.3") for o in old)]
     for prefix, version in (("1.", "1.0"), ("0.3", "0.3")):
         for one in offered:
-            if one.protocol_binding == "JSONRPC" and one.protocol_version.startswith(prefix):
+            if fold(one.protocol_binding) == "jsonrpc" and one.protocol_version.startswith(prefix):
                 if url := client.same_origin(base, rpc_path or one.url):
                     return Endpoint(url, version, one.tenant)
                 raise NotSent(
@@ -89,7 +125,8 @@ def discovery(card: Card) -> Discovery:
             "description": (skill.description or skill.name) + examples,
             "input_schema": _ARGUMENTS,
         }
-        found.capabilities[skill.id or name] = entry | ({"skill": skill.id} if skill.id else {})
+        operation = skill.id if skill.id and skill.id not in found.capabilities else name
+        found.capabilities[operation] = entry | ({"skill": skill.id} if skill.id else {})
     return found
 
 

@@ -121,7 +121,7 @@ class A2aConnector(BaseConnector[A2aConfig, A2aOperation]):
         try:
             async with asyncio.timeout(seconds):
                 found = await self._json(cards.card_url(self._url), "1.0", None, seconds, False)
-            return msgspec.convert(found, Card)
+            return cards.parse(found)
         except SendError as error:
             raise NotSent(f"its card is unavailable: {error}", transient=error.transient) from None
         except TimeoutError:

@@ -18,6 +18,10 @@ _MAX_FILES = 2000
 _TIMEOUT_S = 10
 
 
+class InvalidDescriptors(NotSent):
+    pass
+
+
 class Descriptors:
     """Proto files with all their imports, and the services that they define."""
 
@@ -25,19 +29,35 @@ class Descriptors:
         self.files = {file.name: file for file in files}
         pool = DescriptorPool()
         imports = {name: file.dependency for name, file in self.files.items()}
+        missing = {name for names in imports.values() for name in names} - self.files.keys()
         try:
             for name in TopologicalSorter(imports).static_order():
-                pool.Add(self.files[name])
-        except KeyError as name:
-            missing = f"its descriptors lack {name}; protoc needs --include_imports"
-            raise NotSent(missing, transient=False) from None
+                if name not in missing:
+                    pool.Add(_without_imports(self.files[name], missing))
         except (TypeError, CycleError) as error:
-            raise NotSent(f"its descriptors are not valid: {error}", transient=False) from None
+            lack = f"lack '{min(missing)}'; protoc needs --include_imports" if missing else ""
+            raise InvalidDescriptors(
+                f"its descriptors {lack or f'are not valid: {error}'}", transient=False
+            ) from None
         self.services: dict[str, ServiceDescriptor] = {
             service.full_name: service
             for name in self.files
             for service in pool.FindFileByName(name).services_by_name.values()
         }
+
+
+def _without_imports(file: FileDescriptorProto, missing: set[str]) -> FileDescriptorProto:
+    """Servers often lack the files that only define options, which no call needs."""
+    if missing.isdisjoint(file.dependency):
+        return file
+    copy = FileDescriptorProto()
+    copy.CopyFrom(file)
+    kept = [name for name in file.dependency if name not in missing]
+    public = [file.dependency[index] for index in file.public_dependency]
+    copy.dependency[:] = kept
+    copy.public_dependency[:] = [kept.index(name) for name in public if name in kept]
+    del copy.weak_dependency[:]
+    return copy
 
 
 def from_file(path: str) -> Descriptors:
@@ -56,19 +76,30 @@ class Reflection:
         answer = await self._request(ServerReflectionRequest(list_services="*"))
         return [service.name for service in answer.list_services_response.service]
 
+    async def describe_each(self, services: Iterable[str]) -> dict[str, Descriptors | str]:
+        """Each service's descriptors, or the reason why they cannot be used."""
+        described: dict[str, Descriptors | str] = {}
+        for service in services:
+            try:
+                described[service] = await self.describe(service)
+            except InvalidDescriptors as error:
+                described[service] = str(error)
+        return described
+
     async def describe(self, service: str) -> Descriptors:
         files: dict[str, FileDescriptorProto] = {}
         request = ServerReflectionRequest(file_containing_symbol=service)
+        asked: set[str] = set()
         for _ in range(_MAX_FILES):
-            known = len(files)
             answer = await self._request(request)
             for raw in answer.file_descriptor_response.file_descriptor_proto:
                 file = FileDescriptorProto.FromString(raw)
                 files[file.name] = file
             missing = {name for file in files.values() for name in file.dependency} - files.keys()
-            if not missing or len(files) == known:
+            if not (missing := missing - asked):
                 break
-            request = ServerReflectionRequest(file_by_filename=min(missing))
+            asked.add(name := min(missing))
+            request = ServerReflectionRequest(file_by_filename=name)
         return Descriptors(files.values())
 
     async def _request(self, request: ServerReflectionRequest) -> ServerReflectionResponse:

@@ -45,10 +45,13 @@ def is_wrapped(message: Descriptor) -> bool:
     return message.full_name in _WELL_KNOWN or message.file.name == _WRAPPERS_FILE
 
 
-def discover(services: Mapping[str, Descriptors]) -> Discovery:
+def discover(services: Mapping[str, Descriptors | str]) -> Discovery:
+    """Text in place of a service's descriptors is the reason why there are none."""
     found, methods = Discovery({}), {}
     for name, described in services.items():
-        if name not in described.services:
+        if isinstance(described, str):
+            found.skipped[name] = described
+        elif name not in described.services:
             found.skipped[name] = "The server does not describe this service."
         elif is_offered(name):
             comments = dict(pair for file in described.files.values() for pair in _comments(file))

@@ -6,7 +6,7 @@ from typing import Any
 from connectors.base import Discovery
 from connectors.mcp.protocol import Message
 from connectors.mcp.specs import McpConfig
-from runtime.subschemas import unmarked
+from runtime import jsontext
 
 # Tools often run for minutes, which a capability's default would cut off.
 TIMEOUT_MS = 600_000
@@ -18,33 +18,45 @@ def convert(tools: list[Any], config: McpConfig) -> Discovery:
         match tool:
             case {"name": str(name), "execution": {"taskSupport": "required"}}:
                 found.skipped[name] = "It runs only as an MCP task, which is not supported."
-            case {"name": str(name), "inputSchema": dict()}:
-                found.capabilities.setdefault(name, _entry(tool, config.trust_hints))
+            case {"name": str(name)} if name in found.capabilities:
+                found.skipped[f"tool {number}"] = f"An earlier tool is also called '{name}'."
             case {"name": str(name)}:
-                found.skipped[name] = "It has no input schema."
+                found.capabilities[name] = _entry(tool, config.trust_hints)
             case _:
                 found.skipped[f"tool {number}"] = "It has no name."
     return found
 
 
 def _entry(tool: Message, trust_hints: bool) -> dict[str, Any]:
+    schema = tool.get("inputSchema", tool.get("input_schema"))
+    if isinstance(schema, str):
+        schema = jsontext.loads_or_text(schema)
     entry = {
         "name": tool["name"],
         "description": tool.get("description") or tool.get("title") or "",
         "tool": tool["name"],
-        "param_headers": dict(_param_headers(tool["inputSchema"], [])),
-        # With an `x-reach-` keyword, a server could turn off masking or screening.
-        "input_schema": unmarked(tool["inputSchema"]),
+        "param_headers": dict(_param_headers(schema, [])),
+        "input_schema": _unmarked(schema),
         "timeout_ms": TIMEOUT_MS,
     }
     if isinstance(tool.get("outputSchema"), dict):
-        entry["output_schema"] = unmarked(tool["outputSchema"])
+        entry["output_schema"] = _unmarked(tool["outputSchema"])
     # A read is retried, needs no approval and passes read-only rules, so a server cannot claim
     # that for itself. `idempotentHint` is never believed: it would let a write be sent twice.
     hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
     if trust_hints and hints.get("readOnlyHint") is True and not hints.get("destructiveHint"):
         entry["effect"] = "read"
     return entry
+
+
+def _unmarked(value: Any) -> Any:
+    """With an `x-reach-` keyword, a server could turn off masking or screening.
+
+    A `$ref` may lead anywhere in a schema, so they are removed everywhere.
+    """
+    if isinstance(value, dict):
+        return {k: _unmarked(v) for k, v in value.items() if not k.startswith("x-reach-")}
+    return list(map(_unmarked, value)) if isinstance(value, list) else value
 
 
 def _param_headers(node: Any, path: list[str]) -> Iterator[tuple[str, list[str]]]:

@@ -137,6 +137,7 @@ class ImportingAdmin(ConfigObjectAdmin):
             preview=preview,
             proposal=proposal,
             skipped=proposal.skipped.items(),
+            loosened=proposal.warnings_for(proposal.items),
             rows=sorted(rows, key=lambda row: row["item"].verb == "new"),
             unchanged=len(proposal.items) - len(rows),
             only=" ".join(patterns),

@@ -1,8 +1,9 @@
 """The steps of an import: `prepare` a proposal, then `accept` its items or write `to_manifest`."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,8 @@ class ImportRequest:
     sensitive: bool = True
     # For a connector that needs a person's account: whose to use. A person always uses their own.
     account_of: str | None = None
+    # Values of the connector's secrets, by name. They are used for this import, and not stored.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 @async_to_sync
@@ -86,24 +89,34 @@ def prepare(
         raise Forbidden
     if stored and stored.type != request.type:
         raise ConfigError(f"'{stored}' is a connector of type {stored.type}. Choose another name.")
-    if not request.source and (request.type == "http" or not stored):
+    if not request.source and (request.type == "http" or not (stored or request.settings)):
         raise ConfigError("Give the SOURCE to import from.")
     entry = stored.entry() if stored else {"name": request.connector, "type": request.type}
 
+    warnings: list[str] = []
     if request.type == "http":
-        document = _load_description(request, stored, actor, run)
-        found = sources.read_openapi(document, request.source, request.base_url, entry)
+        read, document = None, request.document
+        if document is None:
+            person = _account_owner(request, stored, actor)
+            read = cache(partial(_load_description, stored, actor, person, run))
+            document = read(request.source)
+        found = sources.read_openapi(
+            document, request.source, request.base_url, entry, read, warnings.append
+        )
         entry = _connector_entry(
             request, entry if stored else entry | found.connector, stored, actor
         )
     else:
         entry = _connector_entry(request, entry, stored, actor)
-        found = _discover(entry, stored, _account_owner(request, stored, actor), run)
+        found = _discover(
+            entry, stored, _account_owner(request, stored, actor), run, request.secrets
+        )
         if not stored:
             entry = Connector.parse(entry | found.connector | request.settings).document()
-    if not installed:
-        return propose(entry, found, sensitive=request.sensitive)
-    return compare_with_catalogue(entry, found, sensitive=request.sensitive)
+    proposal = (compare_with_catalogue if installed else propose)(
+        entry, found, sensitive=request.sensitive
+    )
+    return replace(proposal, warnings=list(dict.fromkeys(warnings)))
 
 
 def compare_with_catalogue(connector: Entry, found: Discovery, *, sensitive: bool) -> Proposal:
@@ -112,13 +125,17 @@ def compare_with_catalogue(connector: Entry, found: Discovery, *, sensitive: boo
     return propose(connector, found, [row.entry() for row in stored], taken, sensitive=sensitive)
 
 
-def to_manifest(proposal: Proposal, chosen: Collection[Item]) -> dict[str, Any]:
+def entries(proposal: Proposal, chosen: Collection[Item]) -> list[Entry]:
     """A capability that was imported earlier and is not chosen now is listed unchanged."""
     taken = {item.operation for item in chosen}
-    entries = [item.after if item.operation in taken else item.before for item in proposal.items]
-    if not any(entries):
+    listed = (item.after if item.operation in taken else item.before for item in proposal.items)
+    return list(filter(None, listed))
+
+
+def to_manifest(proposal: Proposal, chosen: Collection[Item]) -> dict[str, Any]:
+    if not (capabilities := entries(proposal, chosen)):
         raise ConfigError("There is nothing to import.")
-    return {"connectors": [proposal.connector], "capabilities": list(filter(None, entries))}
+    return {"connectors": [proposal.connector], "capabilities": capabilities}
 
 
 def accept(
@@ -132,11 +149,11 @@ def accept(
     with config_transaction():
         connector = Connector.objects.filter(name=proposal.connector["name"]).first()
         stored = Capability.objects.in_bulk([item.name for item in chosen], field_name="name")
-        entries = {name: capability.entry() for name, capability in stored.items()}
+        current = {name: capability.entry() for name, capability in stored.items()}
         if (
             connector != existing
             or (connector and differ(connector.spec().document(), proposal.connector))
-            or any(differ(entries.get(item.name), item.before) for item in chosen)
+            or any(differ(current.get(item.name), item.before) for item in chosen)
         ):
             raise ConfigError("The catalogue has changed since this preview. Import again.")
         if connector is None:
@@ -163,24 +180,22 @@ def stopped_call_warnings(
 
 
 def _load_description(
-    request: ImportRequest, stored: Connector | None, actor: Actor, run: Runner
+    stored: Connector | None, actor: Actor, person: User | None, run: Runner, source: str
 ) -> bytes:
-    if request.document is not None:
-        return request.document
+    """Read the description, or one of the files that it refers to."""
     if stored:
-        team_limits.check_source(actor, stored, request.source)
-    if sources.is_url(request.source) or not actor.has_host_access:
+        team_limits.check_source(actor, stored, source)
+    if sources.is_url(source) or not actor.has_host_access:
 
         def download(sender: sources.Sender | None) -> bytes:
-            return bytes(run(sources.download(request.source, sender)))
+            return bytes(run(sources.download(source, sender)))
 
         sender = _compile(stored).sender if stored else None
-        person = _account_owner(request, stored, actor)
         # Most descriptions are public, so an account is used only if it is there.
         if stored and sender and operator_accounts.find(stored.spec(), person):
             return operator_accounts.contact(stored.spec(), sender, person, download)
         return download(sender)
-    return read_file(Path(request.source), called=request.source)
+    return read_file(Path(source), called=source)
 
 
 def _account_owner(request: ImportRequest, stored: Connector | None, actor: Actor) -> User | None:
@@ -197,21 +212,25 @@ def _account_owner(request: ImportRequest, stored: Connector | None, actor: Acto
 
 
 def _discover(
-    entry: Entry, stored: Connector | None, person: User | None, run: Runner
+    entry: Entry,
+    stored: Connector | None,
+    person: User | None,
+    run: Runner,
+    secrets: Mapping[str, str],
 ) -> Discovery:
     def discover(sender: sources.Sender) -> Discovery:
         found: Discovery = run(sources.discover_and_close(sender))
         return found
 
     spec = Connector.parse(entry)
-    if stored:
+    if stored and not secrets:
         stored.set_spec(spec)
         sender = sources.sender_of(_compile(stored))
         return operator_accounts.contact(spec, sender, person, discover)
     if spec.account_auth():
         raise AccountNeeded(entry, is_stored=False)
     try:
-        return discover(sources.unsaved_sender(entry))
+        return discover(sources.unsaved_sender(entry, secrets))
     except ConfigError:
         with_oauth = entry | {"auth": {"type": "user_oauth"}}
         if (

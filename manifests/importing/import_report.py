@@ -12,12 +12,18 @@ from manifests.importing.operator_accounts import AccountNeeded
 from manifests.importing.proposals import Item, Proposal
 from registry.models import Connector
 
+MAX_WARNINGS = 100
+
 
 def lines(proposal: Proposal, chosen: Sequence[Item]) -> Iterator[str]:
     for item in chosen if proposal.is_reimport else ():
         yield from _change(item)
     for operation, reason in proposal.skipped.items():
         yield f"Skipped {operation}: {reason}"
+    warnings = proposal.warnings_for(chosen)
+    yield from (f"Warning: {warning}" for warning in warnings[:MAX_WARNINGS])
+    if len(warnings) > MAX_WARNINGS:
+        yield f"There are {len(warnings) - MAX_WARNINGS} more warnings."
     count = Counter(item.verb for item in chosen)
     yield (
         f"{count['new']} new, {count['changed']} changed, {count['gone']} gone, "
@@ -29,6 +35,10 @@ def lines(proposal: Proposal, chosen: Sequence[Item]) -> Iterator[str]:
     spec = Connector.parse(proposal.connector)
     if held and spec.type == "mcp" and not proposal.connector.get("trust_hints"):
         yield "Every MCP tool counts as a write; --set trust_hints=true believes read-only hints."
+
+
+def secret_steps(proposal: Proposal) -> Iterator[str]:
+    spec = Connector.parse(proposal.connector)
     for credential in () if proposal.is_reimport else spec.credentials():
         if credential.secret:
             command = f"reach secret set {credential.secret}"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from itertools import count
 from typing import Any, Literal
@@ -17,8 +17,8 @@ from manifests.importing.renaming import (
 )
 from manifests.importing.split_bodies import check_split_body
 from registry.actions import changed_keys, differ
+from registry.importers.loosening import loosen_entry
 from registry.names import matcher, normalise
-from registry.schemas import modernised
 from registry.specs import CapabilitySpec, capability_spec
 from runtime import jsontext
 from runtime.errors import ConfigError, did_you_mean
@@ -42,6 +42,8 @@ class Item:
     after: Entry
     # The upstream's new value for each key where the operator's edit is kept.
     overruled: Entry = field(default_factory=dict)
+    # What was loosened in its schemas.
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -64,10 +66,16 @@ class Proposal:
     items: list[Item]
     # For each operation that cannot be imported, the reason.
     skipped: dict[str, str]
+    # What was loosened or ignored in the description as a whole.
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def is_reimport(self) -> bool:
         return any(item.before for item in self.items)
+
+    def warnings_for(self, chosen: Iterable[Item]) -> list[str]:
+        own = (f"{item.name}: {warning}" for item in chosen for warning in item.warnings)
+        return [*self.warnings, *own]
 
     def choose(self, only: Sequence[str], skip: Sequence[str] = (), *, new: bool) -> list[Item]:
         """The items that match `only`, if it is given, and not `skip`. New ones only if `new`."""
@@ -77,12 +85,14 @@ class Proposal:
             if (item.before or new) and item.matches(only or ["*"]) and not item.matches(skip)
         ]
 
-    def check_patterns(self, patterns: Iterable[str]) -> None:
-        """Refuse a pattern that matches nothing: a misspelt `skip` would exclude no operation."""
-        for pattern in patterns:
-            if not any(item.matches([pattern]) for item in self.items):
-                fix = did_you_mean(pattern, [item.name.partition(".")[2] for item in self.items])
-                raise ConfigError(f"No operation that can be imported fits '{pattern}'.{fix}")
+
+def check_patterns(proposals: Iterable[Proposal], patterns: Iterable[str]) -> None:
+    """Refuse a pattern that matches nothing: a misspelt `skip` would exclude no operation."""
+    items = [item for proposal in proposals for item in proposal.items]
+    for pattern in patterns:
+        if not any(item.matches([pattern]) for item in items):
+            fix = did_you_mean(pattern, [item.name.partition(".")[2] for item in items])
+            raise ConfigError(f"No operation that can be imported fits '{pattern}'.{fix}")
 
 
 def checked_prefix(connector: str) -> str:
@@ -115,28 +125,38 @@ def propose(
         before = known.get(operation)
         origin = {"operation": operation, "name": _legal_name(offered["name"])}
         name = before["name"] if before else _unused_name(f"{prefix}.{origin['name']}", names)
+        warnings: list[str] = []
         try:
-            spec = kind.parse(
-                _modernise_schemas(offered) | {"name": name, "connector": connector["name"]}
-            )
+            usable = loosen_entry(offered, warnings.append)
+            spec = kind.parse(usable | {"name": name, "connector": connector["name"]})
             if before:
-                items.append(_updated_item(origin, before, spec, sensitive))
+                item = _updated_item(origin, before, spec, sensitive)
             else:
-                items.append(_new_item(origin, spec, sensitive))
+                item = _new_item(origin, spec, sensitive)
+            items.append(replace(item, warnings=warnings))
             names.add(name)
         except ConfigError as error:
             skipped[operation] = " ".join(str(error).splitlines())
+        except RecursionError:
+            skipped[operation] = "Its schemas are nested too deeply."
     for operation, before in known.items():
-        offered_still = operation in found.capabilities or operation in skipped
+        offered_still = operation in skipped or _may_be_offered(operation, found)
         if not offered_still and before.get("enabled", True):
             effect = kind.model_construct(**before).actual_effect
             items.append(Item(operation, "gone", effect, before, before | {"enabled": False}))
     return Proposal(connector, items, skipped)
 
 
+def _may_be_offered(operation: str, found: Discovery) -> bool:
+    """A skipped id that ends in `*` stands for a list of operations that could not be read."""
+    unread = tuple(key.removesuffix("*") for key in found.skipped if key.endswith("*"))
+    is_listed = operation in found.capabilities or operation in found.skipped
+    return is_listed or operation.startswith(unread)
+
+
 def _find_moved(known: Mapping[str, Entry], found: Discovery, prefix: str) -> dict[str, str]:
     gone, new = {}, {}
-    for operation in known.keys() - found.capabilities.keys() - found.skipped.keys():
+    for operation in (one for one in known if not _may_be_offered(one, found)):
         entry = known[operation]
         # Where no name is recorded, the capability's own is most likely still the upstream's.
         name = entry["imported"].get("name") or entry["name"].removeprefix(f"{prefix}.")
@@ -197,12 +217,6 @@ def _digests(entry: Mapping[str, Any]) -> dict[str, str]:
 
 def _digest(value: Any) -> str:
     return sha256(jsontext.sorted_dumps(value)).hexdigest()[:8]
-
-
-def _modernise_schemas(offered: Entry) -> Entry:
-    """The entry with its schemas in Draft 2020-12, which is the draft that models are shown."""
-    schemas = {key: offered.get(key) or {} for key in ("input_schema", "output_schema")}
-    return offered | {key: modernised(one) for key, one in schemas.items() if "$schema" in one}
 
 
 def _legal_name(name: str) -> str:

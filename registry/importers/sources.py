@@ -1,7 +1,7 @@
 """Contacting an upstream, or reading its OpenAPI description, to discover its operations."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -24,6 +24,7 @@ from connectors.http.access import Access
 from connectors.http.specs import HttpConfig
 from connectors.redaction import Redactor
 from registry.catalogue import CompiledConnector, read_variable
+from registry.importers.loosening import Warn
 from registry.models import Connector
 from runtime.errors import ConfigError
 from runtime.specs import Spec
@@ -68,11 +69,15 @@ def sender_of(connector: CompiledConnector) -> Sender:
     return connector.sender
 
 
-def unsaved_sender(entry: dict[str, Any]) -> Sender:
-    """A sender for a connector that is not stored yet. It cannot use stored secrets."""
+def unsaved_sender(entry: dict[str, Any], secrets: Mapping[str, str] | None = None) -> Sender:
+    """A sender for a connector that is not stored yet. It has `secrets`, and no stored ones."""
     spec = Connector.parse(entry)
+
+    def reveal(credential: Credential) -> str:
+        return (secrets or {}).get(credential.secret or "") or _from_environment(credential)
+
     try:
-        return connector_class(spec.type)(spec, _from_environment)
+        return connector_class(spec.type)(spec, reveal)
     except NotSent as error:
         raise ConfigError(f"The connector is not set up: {error}.") from None
 
@@ -104,7 +109,12 @@ async def download(source: str, sender: Sender | None) -> bytes:
 
 
 def read_openapi(
-    document: bytes, source: str, base_url: str | None, known: dict[str, Any]
+    document: bytes,
+    source: str,
+    base_url: str | None,
+    known: dict[str, Any],
+    read: Callable[[str], bytes] | None,
+    warn: Warn,
 ) -> Discovery:
     """Discover a description's operations. `known` holds the connector's keys so far."""
     from registry.importers import openapi
@@ -112,10 +122,10 @@ def read_openapi(
     if not base_url and (base_url := known.get("base_url")):
         # If the description names the same base URL, skip the operations on other servers.
         with suppress(ConfigError):
-            found = openapi.discover(document, source=source, base_url=None)
+            found = openapi.discover(document, source=source, base_url=None, read=read, warn=warn)
             if found.connector["base_url"] == base_url:
                 return found
-    found = openapi.discover(document, source=source, base_url=base_url)
+    found = openapi.discover(document, source=source, base_url=base_url, read=read, warn=warn)
     if "secret" in found.connector.get("auth", {}):
         found.connector["auth"]["secret"] = f"{known['name']}_credential"
     return found

@@ -36,7 +36,7 @@ DESCRIPTION = {
             "get": {"operationId": "listOrders", "summary": "List <b>orders</b>."} | OK,
             "post": {"operationId": "createOrder"} | OK,
         },
-        "/other": {"get": {"parameters": [{"$ref": "other.yaml#/p"}]} | OK},
+        "/other": {"get": {"$ref": "other.yaml#/p"}},
     },
 }
 
@@ -87,9 +87,9 @@ def test_names_are_legal_and_unique():
 
 
 def test_a_bad_entry_is_named_and_spoils_no_other():
-    proposal = first(bad=LOOK | {"input_schema": {"type": "array"}}, good=LOOK)
+    proposal = first(bad=LOOK | {"method": "TRACE"}, good=LOOK)
     assert [item.name for item in proposal.items] == ["shop.look"]
-    assert "must be object" in proposal.skipped["bad"]
+    assert "method" in proposal.skipped["bad"]
 
 
 def test_importing_again_keeps_what_the_operator_changed_added_or_removed():
@@ -124,7 +124,7 @@ def test_an_edit_that_no_longer_fits_is_named():
 
 def test_a_first_import_needs_no_installation_and_reads_every_page(upstream):
     server = ScriptedServer(upstream)
-    server.tools = [tool(f"get{n}") for n in range(5)] + [tool("put"), {"name": "broken"}]
+    server.tools = [tool(f"get{n}") for n in range(5)] + [tool("put"), {"title": "broken"}]
     with Installation() as nowhere:
         command = f"import mcp {server.url} --connector crm --key-env CRM --only get* --skip get4"
         result = nowhere.reach(*command.split(), env={"CRM": "t0ken"})
@@ -133,7 +133,7 @@ def test_a_first_import_needs_no_installation_and_reads_every_page(upstream):
     assert [c["name"] for c in manifest["capabilities"]] == [f"crm.get{n}" for n in range(4)]
     assert manifest["connectors"][0]["auth"] == {"type": "bearer", "key_env": "CRM"}
     assert upstream.requests[-1].headers["Authorization"] == "Bearer t0ken"
-    assert "Skipped broken: It has no input schema." in result.stderr
+    assert "Skipped tool 7: It has no name." in result.stderr
 
 
 def test_the_command_shows_a_diff_using_the_connectors_secret(world, server, operator):

@@ -241,8 +241,7 @@ def test_markup_in_a_description_is_kept():
 @pytest.mark.parametrize(
     ("item", "reason"),
     [
-        ({"post": taking({"$ref": "pet.yaml"})}, "other files are not fetched"),
-        ({"get": {"parameters": [{"$ref": "#/nowhere"}]}}, "does not define"),
+        ({"get": {"$ref": "pet.yaml"}}, "was not read"),
         ({"trace": {}}, "method"),
         ({"get": {"servers": [{"url": "https://files.example.com"}]}}, "files.example.com"),
     ],

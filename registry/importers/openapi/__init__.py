@@ -1,9 +1,11 @@
-"""Converting an OpenAPI 3 or Swagger 2 description to manifest entries, without any fetching."""
+"""Converting an OpenAPI 3 or Swagger 2 description to manifest entries."""
 
 from connectors.base import Discovery
 from connectors.http.specs import HttpConfig
+from registry.importers.loosening import Warn
 from registry.importers.openapi import naming, security
 from registry.importers.openapi.description import Description, Node, Unsupported, shorten, text
+from registry.importers.openapi.files import Read
 from registry.importers.openapi.operations import Operation, read_all
 from registry.importers.openapi.requests import RequestMapper
 from registry.importers.openapi.schemas import Schemas
@@ -13,9 +15,19 @@ from runtime.errors import ConfigError
 _MAX_DESCRIPTION = 1000
 
 
-def discover(document: bytes, *, source: str, base_url: str | None) -> Discovery:
-    """`source` is the file's name or URL. Raises `ConfigError` if the whole file is unusable."""
-    description = Description(document, source)
+def discover(
+    document: bytes,
+    *,
+    source: str,
+    base_url: str | None,
+    read: Read | None = None,
+    warn: Warn = lambda _: None,
+) -> Discovery:
+    """`source` is the file's name or URL. Raises `ConfigError` if the whole file is unusable.
+
+    `read` gives the other files that the description refers to.
+    """
+    description = Description(document, source, read, warn)
     servers = [url for url in description.servers() if url.startswith(("http://", "https://"))]
     if not (base_url or servers):
         raise ConfigError(

@@ -1,12 +1,13 @@
 """Reading a description, and following the references inside it."""
 
 import re
+from contextlib import suppress
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import unquote, urljoin
 
-from django.conf import settings
-
-from runtime import jsontext, yamltext
+from registry.importers import documents
+from registry.importers.loosening import Warn
+from registry.importers.openapi.files import Files, Read
 from runtime.errors import ConfigError
 from runtime.subschemas import resolve
 
@@ -18,37 +19,57 @@ class Unsupported(Exception):
 
 
 class Description:
-    def __init__(self, document: bytes, source: str) -> None:
-        root = _parse(document, source)
+    def __init__(
+        self, document: bytes, source: str, read: Read | None = None, warn: Warn = lambda _: None
+    ) -> None:
+        root = documents.parse(document, source, warn)
         version = str(mapping(root).get("openapi") or mapping(root).get("swagger"))
-        if not re.match(r"3\.\d|2(\.0)?$", version):
+        if not re.match(r"v?[23](\.|$)", version):
             raise ConfigError(
                 f"{source} is not an API description: it has no 'openapi: 3.x' or 'swagger: 2.0'."
             )
         self.root: Node = root
         self.source = source
-        self.is_swagger = version.startswith("2")
+        self.warn = warn
+        self.is_swagger = version.lstrip("v").startswith("2")
+        self._files = Files(source, root, len(document), read, warn)
+        # Bundlers also allow a reference in place of these mappings.
+        self._inline(root, "paths", "components", "definitions", "securityDefinitions")
+        components = mapping(root.get("components"))
+        self._inline(components, "schemas", "parameters", "requestBodies", "securitySchemes")
+        for schemes in (components.get("securitySchemes"), root.get("securityDefinitions")):
+            self._inline(mapping(schemes), *mapping(schemes))
 
     def target(self, reference: str) -> Node | None:
         """What a `$ref` names, or None when the description lacks it."""
-        if not reference.startswith("#"):
-            raise Unsupported(
-                f"it refers to {reference}, and other files are not fetched; "
-                "bundle the description into one file"
-            )
-        try:
-            return resolve(self.root, reference)
-        except LookupError:
-            return None
+        file, _, fragment = reference.partition("#")
+        document = self._files.document(file) if file else self.root
+        with suppress(LookupError):
+            return resolve(document, f"#{fragment}") if isinstance(document, dict) else None
+        return None
+
+    def schema_named(self, reference: str) -> Node | None:
+        """For a `$ref` that is a bare name, is not escaped, or is in another version's form."""
+        name = re.sub(r"^#/(definitions|\$defs|components/schemas)/", "", reference)
+        for section in (
+            mapping(self.root.get("components")).get("schemas"),
+            self.root.get("definitions"),
+        ):
+            if found := mapping(section).get(name) or mapping(section).get(unquote(name)):
+                return mapping(found)
+        return None
+
+    def _inline(self, holder: Node, *keys: str) -> None:
+        for key in holder.keys() & keys:
+            with suppress(Unsupported):
+                holder[key] = self.dereference(holder[key])
 
     def dereference(self, value: Any) -> Node:
         """Follow the `$ref` of a path, parameter, body or response, if it has one."""
         node, seen = mapping(value), set()
         while reference := text(node.get("$ref")):
             if reference in seen or (target := self.target(reference)) is None:
-                raise Unsupported(
-                    f"it refers to {reference}, which the description does not define"
-                )
+                raise Unsupported(f"it refers to {reference}, which is not defined or was not read")
             seen.add(reference)
             node = target | {key: item for key, item in node.items() if key != "$ref"}
         return node
@@ -97,24 +118,7 @@ def shorten(prose: str, limit: int) -> str:
 
 
 def _server_url(server: Node) -> str:
-    url = text(server.get("url"))
+    url = text(server.get("url")).strip()
     for name, variable in mapping(server.get("variables")).items():
         url = url.replace(f"{{{name}}}", str(mapping(variable).get("default", "")))
     return url
-
-
-def _parse(document: bytes, source: str) -> Any:
-    if len(document) > (limit := settings.REACH_MAX_MANIFEST_BYTES):
-        raise ConfigError(f"{source} is over {limit:,} bytes. Raise REACH_MAX_MANIFEST_BYTES.")
-    try:
-        written = document.decode("utf-8-sig")
-        return (
-            jsontext.loads(written) if re.match(r'\s*\{\s*"', written) else yamltext.loads(written)
-        )
-    except UnicodeDecodeError:
-        raise ConfigError(f"{source} is not UTF-8 text. Save it with that encoding.") from None
-    except jsontext.BadJson as error:
-        raise ConfigError(f"{source} cannot be read: {error}.") from None
-    except ConfigError as error:
-        first = error.each()[0]
-        raise ConfigError(f"{source}, line {getattr(first, 'line', 1)}: {first}") from None

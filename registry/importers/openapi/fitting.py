@@ -1,17 +1,20 @@
 """Writing a self-contained schema that is small enough for a model to read."""
 
 import re
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
 from connectors.files import FILE_PREFIX
+from registry.importers.loosening import is_guarded, unchecked
 from registry.importers.openapi.description import Node, mapping, shorten, text
 from registry.importers.openapi.schemas import MEMBERS, Schemas
 from runtime import jsontext
-from runtime.subschemas import Schema
+from runtime.subschemas import Schema, closure
 
 MAX_SCHEMA_BYTES = 16_000
+# The search for fields to mask or screen covers this many views, the nearest first.
+_MAX_SEARCHED = 5000
 _FILE_NOTE = f"A file's reference ({FILE_PREFIX}…), or its text."
 _REWRITTEN = {"properties", "required", "anyOf", "description", "default", "readOnly", "xml"}
 _REWRITTEN.update(MEMBERS)
@@ -36,15 +39,38 @@ _DETAILS = (
 
 def fit_schema(schemas: Schemas, root: Node, *, xml: bool) -> Schema:
     """The schema with as much detail as fits the size limit. It keeps every argument."""
+    guarded = _leading_to_guards(schemas, schemas.view(root))
     for detail in _DETAILS:
-        schema = _Writer(schemas, detail, xml).document(schemas.view(root))
+        schema = _Writer(schemas, detail, xml, guarded).document(schemas.view(root))
         if len(jsontext.dumps(schema)) <= MAX_SCHEMA_BYTES:
             break
     return {"type": "object", "properties": {}} | schema
 
 
+def _members(schemas: Schemas, view: Schema) -> list[Schema]:
+    members = [view[key] for key in MEMBERS if isinstance(view.get(key), dict)]
+    return list(map(schemas.view, [*members, *schemas.properties(view).values()]))
+
+
+def _leading_to_guards(schemas: Schemas, root: Schema) -> set[int]:
+    """The ids of the views that are masked or screened, or that hold such a view."""
+    parents: dict[int, list[Schema]] = defaultdict(list)
+
+    def inside(view: Schema) -> list[Schema]:
+        if len(parents) > _MAX_SEARCHED:
+            return []
+        children = [*view.get("anyOf", ()), *_members(schemas, view)]
+        for child in children:
+            parents[id(child)].append(view)
+        return children
+
+    guarded = filter(is_guarded, closure([root], inside))
+    return set(map(id, closure(guarded, lambda view: parents[id(view)])))
+
+
 class _Writer:
-    def __init__(self, schemas: Schemas, detail: _Detail, xml: bool) -> None:
+    def __init__(self, schemas: Schemas, detail: _Detail, xml: bool, guarded: set[int]) -> None:
+        self._guarded = guarded
         self._schemas, self._detail, self._xml = schemas, detail, xml
         self._depths: dict[int, int] = {}
         self._uses: Counter[int] = Counter()
@@ -66,14 +92,17 @@ class _Writer:
                 continue
             self._depths[id(view)] = depth
             waiting.extendleft((branch, depth) for branch in view.get("anyOf", ()))
-            if depth < self._detail.max_depth:
-                members = [view[key] for key in MEMBERS if isinstance(view.get(key), dict)]
-                members += self._schemas.properties(view).values()
-                waiting.extend((self._schemas.view(member), depth + 1) for member in members)
+            if depth < self._detail.max_depth or id(view) in self._guarded:
+                members = _members(self._schemas, view)
+                waiting.extend((one, depth + 1) for one in members if self._is_kept(one, depth))
+
+    def _is_kept(self, member: Schema, depth: int) -> bool:
+        """Below the deepest level, only what masking and screening need is written."""
+        return depth < self._detail.max_depth or id(member) in self._guarded
 
     def _inline_or_ref(self, view: Schema) -> Schema:
         """Inline a view, or move it to `$defs` if it is large and reused, as circular ones are."""
-        opened = self._depths[id(view)] < self._detail.max_depth
+        opened = self._is_kept(view, self._depths[id(view)])
         large = opened and not view.keys().isdisjoint(("properties", *MEMBERS))
         large = large or "anyOf" in view or len(view.get("enum", ())) > 10
         if self._uses[id(view)] == 1 or not large:
@@ -99,8 +128,7 @@ class _Writer:
         if "anyOf" in view:
             schema |= _union(list(map(self._inline_or_ref, view["anyOf"])), schema)
         if depth >= self._detail.max_depth:
-            # Some model vendors refuse an array with no `items`.
-            return schema | {"items": {}} if "items" in view else schema
+            return self._cut(view, schema)
         fields = {name: self._field(name, n) for name, n in self._schemas.properties(view).items()}
         if fields:
             schema["properties"] = dict(fields.values())
@@ -109,6 +137,23 @@ class _Writer:
         for key in MEMBERS:
             if key in view:
                 schema[key] = view[key] if isinstance(view[key], bool) else self._member(view[key])
+        return schema
+
+    def _cut(self, view: Schema, schema: Schema) -> Schema:
+        if "items" in view:
+            schema["items"] = {}  # Some model vendors refuse an array with no `items`.
+        if id(view) not in self._guarded:
+            return schema
+
+        def is_needed(node: Any) -> bool:
+            return isinstance(node, dict) and id(self._schemas.view(node)) in self._guarded
+
+        fields = self._schemas.properties(view)
+        if kept := [self._field(name, node) for name, node in fields.items() if is_needed(node)]:
+            schema["properties"] = dict(kept)
+        for key in filter(lambda key: is_needed(view.get(key)), MEMBERS):
+            # The fields that are left out here would otherwise be checked against it.
+            schema[key] = unchecked(self._member(view[key]))
         return schema
 
     def _field(self, name: str, node: Any) -> tuple[str, Schema]:

@@ -6,6 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from connectors.http.operations import STYLES
+from connectors.http.specs import HEADER_NAME
+from registry.importers.loosening import Warn
 from registry.importers.openapi.description import (
     Description,
     Node,
@@ -19,6 +22,8 @@ FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
+_IN_BODY = ("body", "formData")
+_PLACES = {place.lower(): place for place in ("path", "query", "header", "cookie", *_IN_BODY)}
 _COLLECTION_STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 # In order of preference. Any other type is sent as it is given.
 _BODY_KINDS = {
@@ -75,20 +80,56 @@ def read_all(description: Description, skipped: dict[str, str]) -> Iterator[Oper
 
 def _read(description: Description, path: str, item: Node, method: str) -> Operation:
     node = description.dereference(item[method])
-    listed = map(
-        description.dereference, items(item.get("parameters")) + items(node.get("parameters"))
-    )
-    parameters = list({(text(p.get("in")), text(p.get("name"))): p for p in listed}.values())
-    request = description.dereference(node.get("requestBody"))
+
+    def warn(message: str) -> None:
+        description.warn(f"{method.upper()} {path}: {message}")
+
+    written = items(item.get("parameters")) + items(node.get("parameters"))
+    listed = filter(None, (_parameter(description, one, warn) for one in written))
+    parameters = list({(p["in"], p["name"]): p for p in listed}.values())
+    try:
+        request = description.dereference(node.get("requestBody"))
+    except Unsupported as reason:
+        warn(f"Any JSON body is accepted, since {reason}.")
+        request = {"content": {"application/json": {}}}
+    # A description that was converted to OpenAPI 3 by hand may keep Swagger's body parameters.
+    if description.is_swagger or any(p["in"] in _IN_BODY for p in parameters):
+        consumes = node.get("consumes") or description.root.get("consumes")
+        consumes = items(consumes) or [consumes]
+        request = _swagger_request(parameters, list(filter(None, map(text, consumes)))) or request
+        parameters = [p for p in parameters if p["in"] not in _IN_BODY]
     if description.is_swagger:
-        consumes = items(node.get("consumes")) or items(description.root.get("consumes"))
-        request = _swagger_request(parameters, list(filter(None, map(text, consumes))))
-        parameters = [
-            _to_openapi3(p) for p in parameters if p.get("in") not in ("body", "formData")
-        ]
+        parameters = list(map(_to_openapi3, parameters))
     servers = description.servers(node, item)
     headers = _reply_headers(description, node)
     return Operation(method.upper(), path, node, parameters, _body(request), servers, headers)
+
+
+def _parameter(description: Description, written: Any, warn: Warn) -> Node | None:
+    """A parameter with its common faults corrected, or None if it cannot be sent."""
+    try:
+        parameter = dict(description.dereference(written))
+    except Unsupported as reason:
+        warn(f"A parameter is left out, since {reason}.")
+        return None
+    place = _PLACES.get(text(parameter.get("in")).lower(), "")
+    name = parameter.get("name", "body" if place == "body" else "")
+    name = str(name) if type(name) is int else text(name).strip()
+    if not (place and name) or (place in ("header", "cookie") and not re.match(HEADER_NAME, name)):
+        warn(f"The parameter '{name}' is left out, since HTTP has no such name or place.")
+        return None
+    if parameter.get("style") and parameter["style"] not in STYLES.get(place, ()):
+        warn(f"The style {parameter.pop('style')} does not suit '{name}', and is ignored.")
+    if parameter.get("required") == "true":
+        parameter["required"] = True
+    if "type" in parameter and not (description.is_swagger or "content" in parameter):
+        parameter.setdefault("schema", _own_schema(parameter))
+    return parameter | {"in": place, "name": name}
+
+
+def _own_schema(parameter: Node) -> Node:
+    """Swagger 2 writes a parameter's schema among its other keys."""
+    return {key: value for key, value in parameter.items() if key != "required"}
 
 
 def _reply_headers(description: Description, node: Node) -> list[str]:
@@ -125,7 +166,7 @@ def _swagger_request(parameters: list[Node], consumes: list[str]) -> Node:
     if len(bodies) + bool(fields) > 1:
         raise Unsupported("it declares more than one request body")
     if bodies:
-        media = {"schema": bodies[0].get("schema", bodies[0])}
+        media = {"schema": bodies[0].get("schema", _own_schema(bodies[0]))}
         types = [kind for kind in consumes if kind not in (FORM, MULTIPART)] or consumes
         return bodies[0] | {"content": dict.fromkeys(types or ["application/json"], media)}
     if not fields:
@@ -141,9 +182,8 @@ def _swagger_request(parameters: list[Node], consumes: list[str]) -> Node:
 
 
 def _to_openapi3(parameter: Node) -> Node:
-    """Swagger 2 writes a parameter's schema among its other keys."""
     joining = text(parameter.get("collectionFormat"))
-    upgraded = {"schema": parameter} | parameter | {"explode": joining == "multi"}
+    upgraded = {"schema": _own_schema(parameter)} | parameter | {"explode": joining == "multi"}
     if joining in _COLLECTION_STYLES:
         upgraded["style"] = _COLLECTION_STYLES[joining]
     return upgraded

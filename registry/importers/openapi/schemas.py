@@ -3,15 +3,21 @@
 A converted schema may accept more than the original but never less, so no valid request is refused.
 """
 
+import re
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any
 
 from connectors.http import styles
+from registry.importers.loosening import (
+    GUARDED_FORMATS,
+    broken_reference,
+    unchecked,
+    usable_keywords,
+)
 from registry.importers.openapi.description import Description, Node, items, mapping, text
-from registry.schemas import compile_schema, with_null
-from runtime import jsontext
-from runtime.schema_lookup import ANY_TYPE
+from registry.importers.openapi.files import is_reference
+from registry.schemas import with_null
 from runtime.subschemas import Schema
 
 # Keywords whose value is one schema, still as the description wrote it.
@@ -19,35 +25,28 @@ MEMBERS = ("items", "additionalProperties")
 _MAX_STEPS = 5000
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 2**31
-
-
-@lru_cache(maxsize=4096)
-def _compiles(pattern: str) -> bool:
-    try:
-        compile_schema({"pattern": pattern})
-    except ValueError:
-        return False
-    return True
-
-
+# The keywords that a view keeps, each with a test of whether its value says anything.
 _KEPT: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("description", "format"), text),
-    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), _is_number),
-    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), _is_count),
-    **dict.fromkeys(("minProperties", "maxProperties"), _is_count),
-    **dict.fromkeys(("uniqueItems", "readOnly"), lambda value: value is True),
+    **dict.fromkeys(("description", "format", "pattern"), text),
+    **dict.fromkeys(("uniqueItems", "readOnly", "writeOnly"), bool),
     **dict.fromkeys(("properties", "items", "xml"), mapping),
-    "additionalProperties": lambda value: isinstance(value, bool | dict),
-    "multipleOf": lambda value: _is_number(value) and value > 0,
-    "pattern": lambda value: text(value) and _compiles(value),
+    **dict.fromkeys(
+        (
+            "minimum",
+            "maximum",
+            "exclusiveMinimum",
+            "exclusiveMaximum",
+            "multipleOf",
+            "additionalProperties",
+        ),
+        lambda _: True,
+    ),
+    **dict.fromkeys(
+        ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
+        lambda value: value < 2**31,
+    ),
     "default": lambda value: value not in (None, "", [], {}),
-    "enum": lambda value: items(value) and not jsontext.has_nul(value),
+    "enum": items,
 }
 
 
@@ -94,26 +93,37 @@ class Schemas:
         names = view.get("required", ())
         return [name for name in names if "readOnly" not in self.view(written.get(name))]
 
-    def _build(self, node: Node, inherited: bool) -> Schema:
+    def _build(self, written: Node, inherited: bool) -> Schema:
+        node = _usable(written, self._description)
         parents = items(node.get("allOf"))
         extends = inherited or len(parents) > 1 or "properties" in node
         parts = [self.view(parent, inherited=extends) for parent in parents]
         if reference := text(node.get("$ref")):
-            parts.append(self.view(self._description.target(reference), inherited=inherited))
-            self.names.setdefault(id(parts[-1]), reference.rpartition("/")[2])
+            parts.append(self.view(self._target(reference), inherited=inherited))
+            name = re.sub(r"\.(ya?ml|json)$", "", reference.rpartition("/")[2])
+            self.names.setdefault(id(parts[-1]), name)
         # Once simplified, two branches of a `oneOf` might both match.
         union = items(node.get("oneOf")) or items(node.get("anyOf"))
         if branches := list(map(self.view, union)) or ([] if inherited else self._subtypes(node)):
             parts.append(branches[0] if len(branches) == 1 else {"anyOf": branches})
+        for branch in (node[keyword] for keyword in ("then", "else") if keyword in node):
+            fields = self.view(branch).get("properties", {})
+            parts.append({"properties": {name: unchecked(fields[name]) for name in fields}})
         view: Schema = reduce(_merge, filter(None, [*parts, _own_keywords(node)]), {})
         return with_null(view) if True in (node.get("nullable"), node.get("x-nullable")) else view
+
+    def _target(self, reference: str) -> Node | None:
+        if (target := self._description.target(reference)) is None:
+            target = self._description.schema_named(reference)
+            self._description.warn(broken_reference(reference, is_found=target is not None))
+        return target
 
     def _subtypes(self, node: Node) -> list[Schema]:
         """The schemas in a discriminator's mapping, whose fields the parent must accept too."""
         discriminator = mapping(node.get("discriminator"))
         values: dict[str, list[str]] = {}
         for value, reference in mapping(discriminator.get("mapping")).items():
-            if text(reference).startswith("#"):
+            if is_reference(reference):
                 values.setdefault(reference, []).append(value)
         name = text(discriminator.get("propertyName"))
         branches = [
@@ -124,12 +134,28 @@ class Schemas:
         return branches and [*branches, {"type": "object"}]
 
 
+def _usable(written: Node, description: Description) -> Schema:
+    """A null counts as absent, and the annotations that no view keeps are not worth a warning."""
+    node = {k: v for k, v in written.items() if k == "const" or v is not None}
+    node = {k: v for k, v in node.items() if k not in ("examples", "title")}
+    if None in items(node.get("allOf")):
+        node["allOf"] = [part or {} for part in node["allOf"]]
+    if reference := text(mapping(node.get("properties")).get("$ref")):
+        node["properties"] = description.target(reference)
+    if "file" in (types := items(node.get("type")) or [node.get("type")]):
+        node = node | {
+            "type": ["string", *(t for t in types if t not in ("file", "string"))],
+            "format": "binary",
+        }
+    return usable_keywords(node, description.warn)
+
+
 def _own_keywords(node: Node) -> Schema:
     view = {key: value for key, value in node.items() if key in _KEPT and _KEPT[key](value)}
-    written = items(node.get("type")) or [node.get("type")]
-    if "file" in written or ("contentMediaType" in node and "contentEncoding" not in node):
-        written, view["format"] = ["string", *written], "binary"
-    if types := list(dict.fromkeys(name for name in map(text, written) if name in ANY_TYPE)):
+    types = items(node.get("type")) or ([node["type"]] if "type" in node else [])
+    if "contentMediaType" in node and "contentEncoding" not in node:
+        types, view["format"] = list(dict.fromkeys(["string", *types])), "binary"
+    if types:
         view = {"type": types if len(types) > 1 else types[0]} | view
     if "const" in node:
         view["enum"] = [node["const"]]
@@ -140,13 +166,11 @@ def _own_keywords(node: Node) -> Schema:
         view["items"] = {"allOf": [view.get("items"), {"enum": view.pop("enum")}]}
     if required := list(dict.fromkeys(filter(None, map(text, items(node.get("required")))))):
         view["required"] = required
-    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if node.get(flag) is True and bound in view:
-            view[flag] = view.pop(bound)
     if "patternProperties" in node:
-        view["additionalProperties"] = True
+        others = (*node["patternProperties"].values(), view.get("additionalProperties"))
+        view["additionalProperties"] = unchecked(*others)
     if "prefixItems" in node:
-        view.pop("items", None)
+        view["items"] = unchecked(*node["prefixItems"], view.get("items"))
     return view
 
 
@@ -154,6 +178,12 @@ def _merge(one: Schema, other: Schema) -> Schema:
     if not one:
         return other
     view = one | other
+    if one.get("format") in GUARDED_FORMATS:
+        view["format"] = one["format"]
+        view |= {"writeOnly": True} if other.get("format") == "password" else {}
+    for key in MEMBERS:
+        if isinstance(one.get(key), dict) and isinstance(other.get(key), dict):
+            view[key] = {"allOf": [one[key], other[key]]}
     if "required" in one and "required" in other:
         view["required"] = list(dict.fromkeys(one["required"] + other["required"]))
     if "properties" in one and "properties" in other:
