@@ -126,7 +126,7 @@ def _final_arguments(past: PastCall, tool: Tool, caller: Caller) -> Any:
     # If some names are masked, a default could be filled in for an argument that was given.
     if not (has_masks and masked_conditions.is_masked_at(given, (), outline=True)):
         with suppress(InvalidArguments):
-            prepared, _ = tool.argument_rules.prepare(arguments.as_object(given))
+            prepared, _ = arguments.prepare(tool, given)
             return arguments.with_fixed(prepared, tool, caller)
     if was_valid:
         return arguments.with_fixed(given, tool, caller)
