@@ -130,6 +130,7 @@ def unwrap(request: Request) -> Request:
 
 async def run(context: Context, request: Request) -> Answer:
     """Audited as an event, since no capability is called and no rule decides. Raises `Refusal`."""
+    context.caller = context.caller.naming(request.session_id)
     answer = await HANDLERS[request.name](context, request)
     caller, action = context.caller, f"{request.interface}.tool"
     details = {"tool": request.name, "key_id": caller.key_id}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from acl.policy import RuleIndex
 from acl.specs import AgentSpec
+from connectors.mcp.operations import KINDS
 from registry.models import Capability
 from registry.names import matcher
 from runtime import jsontext
@@ -14,6 +15,8 @@ MAX_TOOLS = 128
 # About 50,000 tokens, which are sent again with each of a model's turns.
 MAX_KILOBYTES = 200
 _BUILTIN_TOOLS = 3
+# The keys of an MCP capability that is a resource or a prompt, which no tool list has.
+_OTHER_KINDS = set(KINDS) - {"tool"}
 
 
 class ListSize(NamedTuple):
@@ -35,7 +38,8 @@ def oversized_lists(agents: Iterable[AgentSpec], rules: RuleIndex) -> Iterator[L
                 matches = rules.matches(roles, None, name, effect).for_groups(groups)
                 if matches.allows and all(rule.when for rule in matches.denies):
                     found.append(name)
-        return list(map(_size, enabled.filter(name__in=found).values_list("settings", flat=True)))
+        entries = enabled.filter(name__in=found).values_list("settings", flat=True)
+        return [_size(entry) for entry in entries if _OTHER_KINDS.isdisjoint(entry)]
 
     for agent in agents:
         if agent.enabled and agent.tool_mode == "all":

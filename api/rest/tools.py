@@ -1,6 +1,7 @@
 """Listing what the caller may use."""
 
 import asyncio
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from acl.specs import ToolMode
 from api import builtin_tools, openapi
 from api.views import AgentAPIView, json_response, query
 from connectors.base import Effect
-from gateway.checks.visibility import visible_tools
+from gateway.checks.visibility import visible_capabilities, visible_tools
 from gateway.outcomes import Code, Refusal
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
@@ -76,7 +77,7 @@ class Tools(AgentAPIView):
         with_builtins = wanted.limit is None if wanted.builtins is None else wanted.builtins
         is_whole_list = with_builtins and not wanted.q.strip()
         searching = is_whole_list and builtin_tools.is_search_mode(caller, wanted.mode)
-        tools = [] if searching else await _chosen(self.snapshot, caller, wanted)
+        tools = [] if searching else await _chosen(self.snapshot, caller, wanted, visible_tools)
 
         def listed() -> bytes:
             definitions = [table.definition(tool, wanted.format) for tool in tools]
@@ -99,7 +100,9 @@ class Capabilities(AgentAPIView):
     )
     async def get(self, request: HttpRequest) -> HttpResponse:
         wanted = query(request, Filter)
-        tools = await _chosen(self.snapshot, _in_role(self.caller, wanted), wanted)
+        tools = await _chosen(
+            self.snapshot, _in_role(self.caller, wanted), wanted, visible_capabilities
+        )
         table = await health.current()
 
         def listed() -> bytes:
@@ -118,10 +121,15 @@ def _in_role(caller: Caller, wanted: Filter) -> Caller:
     return caller.in_role(wanted.role or None)
 
 
-async def _chosen(snapshot: Snapshot, caller: Caller, wanted: Filter) -> list[Tool]:
+async def _chosen(
+    snapshot: Snapshot,
+    caller: Caller,
+    wanted: Filter,
+    visible: Callable[[Snapshot, Caller], list[Tool]],
+) -> list[Tool]:
     if wanted.q.strip():
         return await finder.find(snapshot, caller, wanted.q, wanted.limit or MATCHES)
-    return (await asyncio.to_thread(visible_tools, snapshot, caller))[: wanted.limit]
+    return (await asyncio.to_thread(visible, snapshot, caller))[: wanted.limit]
 
 
 def described(tool: Tool, table: health.HealthTable) -> CapabilityInfo:

@@ -177,10 +177,10 @@ class AsyncReachClient:
         cause = "the stream ended early"
         try:
             if not transport.holds_events(response):
-                yield Result.of(transport.body_of(response))
+                yield Result.of(transport.body_of(response), _session_of(options))
                 return
             async for name, data in self._transport.events(response):
-                yield Result.of(data) if name == "result" else data
+                yield Result.of(data, _session_of(options)) if name == "result" else data
                 if name == "result":
                     return
         except httpx.RequestError as error:
@@ -189,17 +189,25 @@ class AsyncReachClient:
             await self._transport.backend.release(response)
         raise transport.lost(cause, request["message_id"])
 
-    async def wait(self, call: Result | str, timeout: float | None = None) -> Result:  # noqa: ASYNC109
+    async def wait(
+        self,
+        call: Result | str,
+        timeout: float | None = None,  # noqa: ASYNC109
+        *,
+        session_id: str | int | None = None,
+    ) -> Result:
         """Wait for a pending call to end, even through a restart of the gateway.
 
         After `timeout` seconds, the call is returned in its last known state.
         """
         if isinstance(call, Result) and call.ok:
             return call
+        if isinstance(call, Result) and session_id is None:
+            session_id = call.session_id
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             poll = max(0, min(deadline - time.monotonic(), _MAX_POLL_S, self._timeout / 2))
-            call = await self._poll(call, poll)
+            call = await self._poll(call, poll, session_id)
             if call.ok or time.monotonic() >= deadline:
                 return call
             await self._transport.backend.sleep(0.2)  # a gateway that is stopping answers at once
@@ -219,19 +227,27 @@ class AsyncReachClient:
         file: bytes | os.PathLike[str] | str,
         name: str | None = None,
         content_type: str | None = None,
+        *,
+        session_id: str | int | None = None,
     ) -> str:
         """Upload bytes, or the file at a path. Pass what this returns as an argument."""
         if not isinstance(file, bytes):
             name, file = name or Path(file).name, Path(file).read_bytes()  # noqa: ASYNC240
         kind = content_type or mimetypes.guess_type(name or "")[0] or "application/octet-stream"
         options = {"params": _without_none(name=name), "headers": {"Content-Type": kind}}
-        reply = await self._transport.json("POST", "/files", content=file, **options)
+        reply = await self._transport.json(
+            "POST", "/files", content=file, session_id=session_id, **options
+        )
         return str(reply["data"]["file"])
 
-    async def download(self, file: str | Mapping[str, Any]) -> bytes:
+    async def download(
+        self, file: str | Mapping[str, Any], *, session_id: str | int | None = None
+    ) -> bytes:
         """A file that a call returned, by its reference or by the object that holds that."""
         reference = file if isinstance(file, str) else file["file"]
-        response, _ = await self._transport.open("GET", f"/results/{_segment(reference)}")
+        response, _ = await self._transport.open(
+            "GET", f"/results/{_segment(reference)}", session_id=session_id
+        )
         return response.content
 
     async def read_result(
@@ -241,10 +257,13 @@ class AsyncReachClient:
         path: str | None = None,
         offset: int | None = None,
         limit: int | None = None,
+        session_id: str | int | None = None,
     ) -> Result:
         """A stored result by its `result_ref`: whole, at a JMESPath, or as a piece of its text."""
         part = _without_none(path=path, offset=offset, limit=limit)
-        reply = await self._transport.json("GET", f"/results/{_segment(ref)}", params=part)
+        reply = await self._transport.json(
+            "GET", f"/results/{_segment(ref)}", params=part, session_id=session_id
+        )
         return Result.of(reply)
 
     async def token(
@@ -279,7 +298,7 @@ class AsyncReachClient:
     ) -> Result:
         request = _call_request(name, payload, options)
         response, resent = await self._transport.open("POST", path, **request)
-        result = Result.of(transport.body_of(response))
+        result = Result.of(transport.body_of(response), _session_of(options))
         if resent and result.status == "running" and options.get("expects_response", True):
             wait = max(wait, self._timeout)  # the first attempt is still running
         if not wait:
@@ -291,9 +310,11 @@ class AsyncReachClient:
                 raise
             return result  # the call was accepted, and only the poll failed
 
-    async def _poll(self, call: Result | str, poll: float) -> Result:
+    async def _poll(self, call: Result | str, poll: float, session_id: str | int | None) -> Result:
         try:
-            reply = await self._transport.json("GET", _path(call), params={"wait": f"{poll:.3f}"})
+            reply = await self._transport.json(
+                "GET", _path(call), params={"wait": f"{poll:.3f}"}, session_id=session_id
+            )
         except (errors.Unavailable, errors.ConnectionLost) as error:
             if error.call_id:
                 raise
@@ -301,7 +322,7 @@ class AsyncReachClient:
             if isinstance(call, str):
                 raise transport.lost(error.code, None) from None
             return call
-        return Result.of(reply)
+        return Result.of(reply, session_id)
 
     async def _tools(self, params: Json) -> list[Json]:
         key = repr(params)
@@ -321,6 +342,10 @@ def _call_request(name: str, payload: Any, options: CallOptions) -> Json:
     message_id = options.get("message_id") or uuid.uuid4().hex
     envelope = {"reach_name": name, "payload": payload, **options, "message_id": message_id}
     return _body(envelope) | {"message_id": message_id}
+
+
+def _session_of(options: CallOptions) -> str | int | None:
+    return (options.get("metadata") or {}).get("session_id")
 
 
 def _body(document: Json) -> Json:

@@ -23,14 +23,18 @@ class Result:
     content: list[Any] = field(default_factory=list)
     # Headers of an HTTP reply, such as `link`, by their names in lower case.
     headers: dict[str, str] = field(default_factory=dict)
+    # The session that the call named. Waiting for the call reads its data in that session.
+    session_id: str | int | None = field(default=None, compare=False, repr=False)
 
     @classmethod
-    def of(cls, reply: Json) -> Self:
+    def of(cls, reply: Json, session_id: str | int | None = None) -> Self:
         """Raises the `ReachError` that a failed call's reply stands for."""
         if "error" in reply:
             raise errors.from_reply(reply)
         optional = {key: reply[key] for key in ("message", "content", "headers") if key in reply}
-        return cls(reply["status"], reply["data"], reply["metadata"], **optional)
+        return cls(
+            reply["status"], reply["data"], reply["metadata"], session_id=session_id, **optional
+        )
 
     @property
     def ok(self) -> bool:

@@ -29,12 +29,21 @@ class Transport:
         return body_of(response)
 
     async def open(
-        self, method: str, path: str, *, message_id: str | None = None, **options: Any
+        self,
+        method: str,
+        path: str,
+        *,
+        message_id: str | None = None,
+        session_id: str | int | None = None,
+        **options: Any,
     ) -> tuple[httpx.Response, bool]:
         """Return a successful response, and whether an earlier attempt may have arrived.
 
         The body is read unless it is an event stream. An error from the gateway itself is final.
         """
+        if session_id is not None:
+            session = {"Reach-Session-Id": str(session_id).strip().encode()}
+            options["headers"] = options.get("headers", {}) | session
         request = self.backend.http.build_request(method, path, **options)
         if call := current_call():
             request.headers["Reach-Context"] = call.header

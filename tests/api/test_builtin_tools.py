@@ -8,7 +8,7 @@ import pytest
 from agent_reach import ReachClient
 
 from registry.tool_formats import FORMATS
-from tests.harness import Reply, mcp_endpoint
+from tests.harness import Reply, Upstream, mcp_endpoint
 from tests.harness.world import call_id, error, schema
 
 ALWAYS = ["reach-wait", "reach-read-result", "reach-repeat"]
@@ -97,3 +97,16 @@ def test_a_model_in_the_sdks_loop_can_follow_the_notes(world, wait):
         world.decide({"metadata": waiting})
         summary = follow(client, waiting, seconds=30)
         assert follow(client, summary, path="rows[-1]")["data"] == "8999"
+
+
+def test_the_sdk_names_its_session_whenever_it_handles_stored_data():
+    reply = {"status": "ok", "data": {"file": "f"}, "metadata": {"call_id": "c"}}
+    with Upstream() as gateway, ReachClient(gateway.url, "key") as client:
+        gateway.reply(
+            lambda r: Reply(json=reply | {"status": "queued"} if r.path == "/reach" else reply)
+        )
+        client.wait(client.invoke("a.b", metadata={"session_id": "s"}))
+        client.read_result("r", session_id="s")
+        client.download(client.upload(b"x", session_id="s"), session_id="s")
+
+    assert [sent.headers.get("reach-session-id") for sent in gateway.requests[1:]] == ["s"] * 4
