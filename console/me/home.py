@@ -19,7 +19,7 @@ from console.me import calls
 from console.me.base import person_page, render_page
 from console.pages.base import actor_of, current_config
 from console.pages.connections import is_usable, mcp_url
-from gateway.checks.visibility import visible_tools
+from gateway.checks.visibility import visible_capabilities
 from gateway.snapshot import Snapshot
 
 
@@ -72,7 +72,9 @@ def _personal_connectors(
     """The connectors that need the person's own account, among those that their agents reach."""
     restrictions = TokenRestrictions(user=username, sign_in=SignIn("", groups))
     callers = (Caller(agent, CLIENT_PREFIX, restrictions) for agent in agents)
-    reached = {tool.connector for caller in callers for tool in visible_tools(config, caller)}
+    reached = {
+        tool.connector for caller in callers for tool in visible_capabilities(config, caller)
+    }
     return {one.name for one in reached if (auth := one.spec.account_auth()) and not auth.shared}
 
 
