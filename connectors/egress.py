@@ -1,5 +1,8 @@
 """The egress check, which decides where the gateway may connect."""
 
+import asyncio
+import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -27,6 +30,8 @@ _ALWAYS_REFUSED = [
         "168.63.129.16/32",  # Azure
     )
 ]
+_METADATA_NAMES = ("metadata.google.internal", "metadata.goog", "instance-data.ec2.internal")
+_RESOLVE_S = 1
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 
@@ -34,23 +39,37 @@ class EgressRefused(OSError):
     pass
 
 
-def check(host: str, dialled: str, *, untrusted: bool = False) -> None:
+def check(host: str, dialled: str | None, *, untrusted: bool = False) -> None:
     """Check the IP address just before connecting, so that no DNS answer can bypass the check.
 
     An `untrusted` host is one that a stranger chose. It must have a public address, unless
-    `REACH_EGRESS_ALLOW` names it.
+    `REACH_EGRESS_ALLOW` names it. `dialled` is None for a name that only a proxy can resolve.
     """
-    address = _unwrapped(ip_address(dialled))
-    if _always_refused(dialled):
+    address = _unwrapped(ip_address(dialled)) if dialled else None
+    if _always_refused(dialled or host):
         raise EgressRefused("link-local and cloud metadata addresses are never called")
     entries = tuple(settings.REACH_EGRESS_ALLOW)
     if entries and not _is_listed(host, address, entries):
         raise EgressRefused("its address is outside REACH_EGRESS_ALLOW")
-    if untrusted and not _is_public(address):
+    if untrusted and not (dialled and is_public(dialled)):
         # An entry that allows every address does not name this one.
         named = tuple(entry for entry in entries if entry != "*" and not entry.endswith("/0"))
         if not _is_listed(host, address, named):
-            raise EgressRefused("its address is private, and REACH_EGRESS_ALLOW does not name it")
+            kind = "private" if dialled else "known only to the proxy"
+            raise EgressRefused(f"its address is {kind}, and REACH_EGRESS_ALLOW does not name it")
+
+
+async def resolve_for_proxy(host: str) -> Sequence[str | None]:
+    """The addresses to `check` before a proxy is asked for `host`. The proxy may choose any."""
+    # Where only the proxy has DNS, a query may get no answer at all.
+    with suppress(OSError, UnicodeError):
+        async with asyncio.timeout(_RESOLVE_S):
+            loop = asyncio.get_running_loop()
+            found = await loop.getaddrinfo(host.rstrip("."), None, type=socket.SOCK_STREAM)
+            return [str(entry[4][0]) for entry in found]
+    with suppress(ValueError):
+        return [str(ip_address(host))]
+    return [None]
 
 
 def check_declared(host: str) -> None:
@@ -65,13 +84,15 @@ def is_loopback(host: str) -> bool:
     return host.rstrip(".").rpartition(".")[2] == "localhost"
 
 
-def _is_listed(host: str, address: Address, entries: tuple[str, ...]) -> bool:
+def _is_listed(host: str, address: Address | None, entries: tuple[str, ...]) -> bool:
     hosts, networks = _allowed(entries)
     name = host.lower().rstrip(".")
-    return any(fnmatchcase(name, one) for one in hosts) or any(address in one for one in networks)
+    in_network = address is not None and any(address in one for one in networks)
+    return in_network or any(fnmatchcase(name, one) for one in hosts)
 
 
-def _is_public(address: Address) -> bool:
+def is_public(dialled: str) -> bool:
+    address = _unwrapped(ip_address(dialled))
     site_local = isinstance(address, IPv6Address) and address.is_site_local
     return address.is_global and not (address.is_multicast or address.is_reserved or site_local)
 
@@ -80,7 +101,8 @@ def _always_refused(host: str) -> bool:
     try:
         address = _unwrapped(ip_address(host))
     except ValueError:
-        return False  # a host name, whose addresses are checked on connecting
+        # The addresses of any other name are checked on connecting.
+        return host.lower().rstrip(".") in _METADATA_NAMES
     return any(address in network for network in _ALWAYS_REFUSED)
 
 

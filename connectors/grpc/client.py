@@ -11,13 +11,16 @@ from django.conf import settings
 from google.protobuf import json_format, message_factory
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
+from yarl import URL
 
+from connectors import egress
 from connectors.base import Answered, Discovery, NotSent, Outbound, PerhapsSent, ToolFailed
 from connectors.dialling import dial, trusted_pem
 from connectors.grpc import descriptors, discovery
 from connectors.grpc.descriptors import Descriptors, Reflection
 from connectors.grpc.values import check_message
-from connectors.http.client import MAX_HEADER_BYTES, UNREACHABLE
+from connectors.http import proxies
+from connectors.http.client import CONNECT_TIMEOUT_S, MAX_HEADER_BYTES, UNREACHABLE
 from connectors.http.streams import check_size
 from connectors.redaction import shortened
 from connectors.servers import Server
@@ -39,7 +42,6 @@ _FAILURES = {
 }
 _CHANNEL_OPTIONS = [
     ("grpc.enable_retries", 0),
-    ("grpc.enable_http_proxy", 0),
     # Otherwise a new channel would inherit the back-off of the one that it replaces.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.max_metadata_size", MAX_HEADER_BYTES),
@@ -133,7 +135,7 @@ class Client:
             return discovery.discover(dict.fromkeys(schema.services, schema))
         reflection = Reflection(await self._connected(), self._metadata)
         names = filter(discovery.is_offered, await reflection.services())
-        return discovery.discover({name: await reflection.describe(name) for name in names})
+        return discovery.discover(await reflection.describe_each(names))
 
     async def close(self) -> None:
         channel, self._channel = self._channel, None
@@ -158,7 +160,7 @@ class Client:
             spawn(stale.close(_CLOSE_GRACE_S))
         # A server that has restarted may have another address, and other messages.
         self._channel, self._methods = None, {}
-        channel = self._channel = await dial(self._server, partial(_open_channel, self._server))
+        channel = self._channel = await _dial(self._server)
         return channel
 
     async def _descriptors(self, name: str, channel: grpc.aio.Channel) -> Descriptors:
@@ -171,18 +173,47 @@ def _is_ready(channel: grpc.aio.Channel) -> bool:
     return channel.get_state() is grpc.ChannelConnectivity.READY
 
 
-async def _open_channel(server: Server, address: str) -> grpc.aio.Channel:
+async def _dial(server: Server) -> grpc.aio.Channel:
+    scheme, authority = "http" if server.tls == "disable" else "https", _authority(server)
+    proxy = None if server.socket else proxies.for_url(URL(f"{scheme}://{authority}"))
+    if proxy is None:
+        return await dial(server, partial(_open_channel, server))
+    if proxy.scheme != "http":
+        raise NotSent("gRPC cannot use a proxy whose URL starts with https://", transient=False)
+    try:
+        for address in await egress.resolve_for_proxy(server.host):
+            egress.check(server.host, address)
+        async with asyncio.timeout(CONNECT_TIMEOUT_S):
+            return await _open_channel(server, server.host, proxy)
+    except egress.EgressRefused as refusal:
+        raise NotSent(str(refusal), transient=False) from None
+    except OSError:
+        raise NotSent(f"{UNREACHABLE} through the outbound proxy") from None
+
+
+def _authority(server: Server) -> str:
+    return join_host_port(server.host, server.port)
+
+
+async def _open_channel(server: Server, address: str, proxy: URL | None = None) -> grpc.aio.Channel:
     """Connect before any call, because a call's status does not show whether it was sent."""
     options = [
         *_CHANNEL_OPTIONS,
         ("grpc.max_receive_message_length", settings.REACH_MAX_REPLY_BYTES),
+        ("grpc.enable_http_proxy", int(proxy is not None)),
     ]
     if server.socket:
         target = f"unix:{address}"
+    elif proxy:
+        target = f"dns:///{_authority(server)}"
+        # Without a port, the library would take the proxy's to be 443.
+        login = proxy.raw_authority.rpartition("@")[0]
+        place = join_host_port(proxy.raw_host or "", proxy.port or 80)
+        options.append(("grpc.http_proxy", f"http://{login}{'@' if login else ''}{place}"))
     else:
         target = f"ipv{6 if ':' in address else 4}:{join_host_port(address, server.port)}"
         # TLS also uses this name for SNI and verification.
-        options.append(("grpc.default_authority", join_host_port(server.host, server.port)))
+        options.append(("grpc.default_authority", _authority(server)))
     if server.tls == "disable":
         channel = grpc.aio.insecure_channel(target, options)
     else:

@@ -14,7 +14,8 @@ from yarl import URL
 
 from connectors.base import Answered, Credential, NotSent
 from connectors.files import Payload, StreamedBody
-from connectors.http import client, replies
+from connectors.http import client, proxies, replies
+from connectors.http.cookies import Cookies
 from connectors.http.signing import Signing
 from connectors.http.specs import Auth, HttpConfig
 from connectors.http.tokens import TokenSource
@@ -34,13 +35,25 @@ class Access:
     redaction.
     """
 
-    def __init__(self, config: HttpConfig, reveal: Callable[[Credential], str]) -> None:
+    def __init__(
+        self,
+        config: HttpConfig,
+        reveal: Callable[[Credential], str],
+        secrets: list[str] | None = None,
+    ) -> None:
+        """Several of these can share one list of `secrets`."""
         self._auth = auth = config.auth
         self._headers = CIMultiDict(config.headers)
         self._secret = reveal(auth) if auth and auth.has_secret else ""
         self._tokens = self._signing = None
-        self.secrets = [self._secret]
+        self._recent_tokens: list[str] = []
+        self.secrets = [] if secrets is None else secrets
+        self.secrets += [self._secret, *proxies.secrets()]
         self.ssl: SSLContext | bool = config.tls.context(reveal) if config.tls else True
+        # For another origin, which must not be shown the client certificate.
+        self.anonymous_ssl = self.ssl
+        if config.tls and config.tls.client_key:
+            self.anonymous_ssl = config.tls.anonymous_context()
         if auth and auth.is_connected:
             self._secret = ""  # The OAuth client's secret is never sent to the upstream itself.
         elif auth and auth.token_url:
@@ -51,7 +64,6 @@ class Access:
         elif auth:
             self._secret = self._fixed_credential(auth, self._secret)
         self._extra = [(one, self._fixed_credential(one, reveal(one))) for one in config.extra_auth]
-        self._fixed_count = len(self.secrets)
 
     def with_token(self, token: str) -> Self:
         """A copy that sends a connected account's token."""
@@ -75,6 +87,7 @@ class Access:
         is_write: bool,
         seconds: float,
         credential: str = "",
+        cookies: Cookies | None = None,
     ) -> aiohttp.ClientResponse:
         """Send once, following no redirect. Use the response in `async with`.
 
@@ -90,10 +103,12 @@ class Access:
             sent.update(await self._signing.sign(self._secret, method, url, body))
         elif self._auth and (credential := credential or await self.credential(seconds)):
             url = _add_credential(self._auth, credential, url, sent)
+        if cookies:
+            cookies.add_to(sent, url)
         data: Any = body
         if isinstance(body, StreamedBody):
             data, sent["Content-Length"] = body.chunks(), str(body.size)
-        response = await client.session(url.raw_host or "", for_writes=is_write).request(
+        response = await client.session_for(url, for_writes=is_write).request(
             method,
             url,
             headers=sent,
@@ -102,6 +117,8 @@ class Access:
             allow_redirects=False,
             timeout=_timeout(deadline - monotonic()),
         )
+        if cookies:
+            cookies.take_from(response)
         if self._tokens and response.status == 401:
             async with response:
                 raise self.stale(credential, await replies.refusal(response))
@@ -131,8 +148,10 @@ class Access:
         return secret
 
     def _on_token(self, token: str) -> None:
-        tokens = [*self.secrets[self._fixed_count :], token]
-        self.secrets[self._fixed_count :] = tokens[-_TOKENS_REDACTED:]
+        self.secrets.append(token)
+        self._recent_tokens.append(token)
+        if len(self._recent_tokens) > _TOKENS_REDACTED:
+            self.secrets.remove(self._recent_tokens.pop(0))
 
 
 def _add_credential(auth: Auth, credential: str, url: URL, headers: CIMultiDict[str]) -> URL:

@@ -56,7 +56,7 @@ async def _send(request: requests.PreparedRequest, untrusted: bool) -> requests.
         "timeout": timeout,
     }
     async with (
-        client.new_session(url.raw_host or "", for_writes=True, untrusted=untrusted) as pool,
+        client.new_session(url, for_writes=True, untrusted=untrusted) as pool,
         client.request(request.method or "GET", url, pool=pool, **options) as response,
     ):
         body = await replies.read_up_to(response, MAX_REPLY_BYTES)

@@ -1,7 +1,9 @@
 """The HTTP connector, which sends one request and follows a read's redirects."""
 
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from copy import copy
+from dataclasses import dataclass
 from http import HTTPStatus
 from time import monotonic
 from typing import Any, Self
@@ -9,16 +11,29 @@ from typing import Any, Self
 import aiohttp
 from yarl import URL
 
-from connectors.base import Answered, BaseConnector, Credential, Outbound, PerhapsSent
-from connectors.http import client, replies, requests
+from connectors.base import Answered, BaseConnector, Credential, NotSent, Outbound
+from connectors.files import Payload
+from connectors.http import client, cookies, redirects, replies, requests
 from connectors.http.access import Access
+from connectors.http.cookie_store import StoredCookies
 from connectors.http.operations import HttpOperation
 from connectors.http.specs import HttpConfig
 from runtime import jsontext
 from runtime.jmespaths import pick
 
-_REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _PROBE_S = 10
+
+
+@dataclass(frozen=True, slots=True)
+class _Target:
+    """A server, and the credentials for it."""
+
+    config: HttpConfig
+    access: Access
+    base: str
+    origin: URL
+    # Whether it takes the connector's own `auth`, and so any connected account's token.
+    shares_auth: bool
 
 
 class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
@@ -27,48 +42,40 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
     console_may_add = True
 
     def __init__(self, config: HttpConfig, reveal: Callable[[Credential], str]) -> None:
-        super().__init__(config, reveal)
+        # The base class would reveal every secret, and a profile's need not be there yet.
+        self.config = config
         self.access = Access(config, reveal)
         self.secrets = self.access.secrets
-        self._base = str(URL(config.base_url)).rstrip("/")
-        self._exchanges_tokens = bool(config.auth and config.auth.type == "token_exchange")
+        self._targets = {None: self._target(config, self.access)} | {
+            name: self._profile_target(name, reveal) for name in config.profiles
+        }
+        self._fixed_secrets = tuple(self.secrets)
         has_accept = "accept" in map(str.lower, config.headers)
         self._accept = {} if has_accept else {"Accept": "application/json, */*;q=0.5"}
 
     async def send(self, operation: HttpOperation, outbound: Outbound) -> Any:
         deadline = monotonic() + outbound.seconds_left
-        token = outbound.token
-        credential = token.value if token else await self.access.credential(outbound.seconds_left)
-        request = requests.build(self.config, operation, outbound, credential)
-        if operation.headers:
-            own = {name.title(): value for name, value in operation.headers.items()}
-            request.headers = own | request.headers
-        request.headers = self._accept | request.headers
-        if outbound.is_write:
-            request.headers["Idempotency-Key"] = outbound.call_id
-        error_when = operation.error_when or self.config.error_when
+        target = self._targets.get(operation.profile)
+        if not isinstance(target, _Target):
+            cause = target or f"its connector has no profile '{operation.profile}'"
+            raise NotSent(cause, transient=False)
+        jar = None
+        if self.config.cookies and outbound.connector:
+            jar = StoredCookies(target.origin, outbound, self._fixed_secrets)
+            await jar.fetch(deadline)
         try:
-            async with await self._open(
-                operation.method, request, outbound, deadline, credential
-            ) as response:
-                outbound.reply_headers = replies.selected_headers(response, operation.reply_headers)
-                if response.status == HTTPStatus.CREATED and outbound.is_write and not error_when:
-                    data = await replies.read_created(response, outbound)
-                else:
-                    data = await replies.read(response, outbound)
-        except aiohttp.ClientError as error:
-            raise client.send_error(error) from None
+            data = await self._exchange(target, operation, outbound, jar, deadline)
         except Answered as error:
-            if self.access.refuses_token(jsontext.loads_or_text(error.body)):
-                self.access.stale(credential, error)
+            if jar and jar.secrets:
+                error.body = jar.redactor()(error.body)
             raise
-        if error_when or self._exchanges_tokens:
-            # Some services send their errors as text/plain.
-            reply = jsontext.loads_or_text(data) if isinstance(data, str) else data
-            if self.access.refuses_token(reply):
-                raise self.access.stale(credential, replies.Reported(response.status, reply))
-            if error_when and reply is not None and pick(error_when, reply):
-                raise replies.Reported(response.status, reply)
+        finally:
+            if jar and jar.is_updated:
+                await jar.save(deadline)
+        if jar and jar.secrets:
+            redact = jar.redactor()
+            outbound.reply_headers = redact(outbound.reply_headers)
+            return redact.result(data, may_be_chunks=outbound.may_be_chunks)
         return data
 
     def with_token(self, token: str) -> Self:
@@ -88,17 +95,43 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
         except aiohttp.ClientError as error:
             raise client.send_error(error) from None
 
-    async def _open(
+    def _target(self, config: HttpConfig, access: Access) -> _Target:
+        url = URL(config.base_url)
+        shares_auth = config.auth is self.config.auth
+        return _Target(config, access, str(url).rstrip("/"), url.origin(), shares_auth)
+
+    def _profile_target(self, name: str, reveal: Callable[[Credential], str]) -> _Target | str:
+        """The profile's target, or the reason why its capabilities cannot be called."""
+        profile = self.config.profiles[name]
+        config = self.config.with_profile(profile)
+        if not profile.has_own_credentials:
+            return self._target(config, self.access)
+        try:
+            return self._target(config, Access(config, reveal, self.secrets))
+        except NotSent as error:
+            return str(error)
+
+    async def _exchange(
         self,
-        method: str,
-        request: requests.Request,
+        target: _Target,
+        operation: HttpOperation,
         outbound: Outbound,
+        jar: StoredCookies | None,
         deadline: float,
-        credential: str,
-    ) -> aiohttp.ClientResponse:
-        url, body = URL(self._base + request.target, encoded=True), request.body
-        for _ in range(client.MAX_REDIRECTS + 1):
-            response = await self.access.open(
+    ) -> Any:
+        access, auth = target.access, target.config.auth
+        token = outbound.token if target.shares_auth else None
+        credential = token.value if token else await access.credential(deadline - monotonic())
+        request = requests.build(target.config, operation, outbound, credential)
+        if operation.headers:
+            own = {name.title(): value for name, value in operation.headers.items()}
+            request.headers = own | request.headers
+        request.headers = self._accept | request.headers
+        if outbound.is_write:
+            request.headers["Idempotency-Key"] = outbound.call_id
+
+        async def send(method: str, url: URL, body: Payload | None) -> aiohttp.ClientResponse:
+            return await access.open(
                 method,
                 url,
                 request.headers,
@@ -106,14 +139,45 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
                 is_write=outbound.is_write,
                 seconds=deadline - monotonic(),
                 credential=credential,
+                cookies=jar,
             )
-            location = response.status in _REDIRECTS and response.headers.get("Location")
-            if outbound.is_write or not location:
-                return response
-            response.release()
-            if (target := client.same_origin(url, location)) is None:
-                raise PerhapsSent("it redirected to another origin", transient=False)
-            url = target
-            if response.status == 303 and method != "HEAD":
-                method, body = "GET", None
-        raise PerhapsSent("it redirected too many times", transient=False)
+
+        first = operation.method, URL(target.base + request.target, encoded=True), request.body
+        error_when = operation.error_when or self.config.error_when
+        try:
+            async with AsyncExitStack() as resources:
+                if outbound.is_write:
+                    response = await resources.enter_async_context(await send(*first))
+                else:
+                    response = await redirects.follow(send, *first, access, resources, credential)
+                if jar and jar.secrets:
+                    await resources.enter_async_context(cookies.redacting(outbound, jar))
+                outbound.reply_headers = replies.selected_headers(response, operation.reply_headers)
+                data = await _read(response, outbound, needs_body=bool(error_when))
+        except aiohttp.ClientError as error:
+            raise client.send_error(error) from None
+        except Answered as error:
+            if access.refuses_token(jsontext.loads_or_text(error.body)):
+                access.stale(credential, error)
+            raise
+        if error_when or (auth and auth.type == "token_exchange"):
+            # Some services send their errors as text/plain.
+            reply = jsontext.loads_or_text(data) if isinstance(data, str) else data
+            if access.refuses_token(reply):
+                raise access.stale(credential, replies.Reported(response.status, reply))
+            if error_when and reply is not None and pick(error_when, reply):
+                raise replies.Reported(response.status, reply)
+        return data
+
+
+async def _read(response: aiohttp.ClientResponse, outbound: Outbound, *, needs_body: bool) -> Any:
+    if outbound.is_write:
+        if response.status == HTTPStatus.SEE_OTHER and "Location" in response.headers:
+            outbound.reply_message = (
+                "The service took the action, and gave the location of its result. "
+                "Do not send it again."
+            )
+            return None
+        if response.status == HTTPStatus.CREATED and not needs_body:
+            return await replies.read_created(response, outbound)
+    return await replies.read(response, outbound)

@@ -11,7 +11,7 @@ from connectors.http.replies import is_credential_header
 from connectors.http.specs import HEADER_NAME, RESERVED_HEADERS, Headers
 from runtime.errors import Place
 from runtime.jmespaths import Path
-from runtime.specs import FieldError, Spec
+from runtime.specs import FieldError, Label, Spec
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 WITHOUT_BODY = frozenset({"GET", "HEAD", "DELETE"})
@@ -79,6 +79,9 @@ class HttpOperation(Operation):
     headers: Headers = Field({}, description="Sent with each request, over the connector's.")
     credential_in: Literal["header", "query", "body"] | None = Field(
         None, description="Also send the credential here, named as in the connector's auth."
+    )
+    profile: Label | None = Field(
+        None, description="One of the connector's profiles: another server, or other credentials."
     )
     error_when: Path | None = Field(None, description="In place of the connector's.")
     reply_headers: list[ReplyHeader] = Field(

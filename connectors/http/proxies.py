@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from contextlib import suppress
-from functools import cache
 from ipaddress import ip_address, ip_network
 from urllib.parse import unquote, unquote_to_bytes
 from urllib.request import getproxies_environment
@@ -25,12 +24,10 @@ VARIABLES = (
 )
 _SCHEMES = ("http", "https")
 
-_configured = cache(getproxies_environment)
-
 
 def for_url(url: URL) -> URL | None:
     """The proxy for this URL, if any. Raises `NotSent` if its variable cannot be used."""
-    if not (configured := _configured()) or _is_exempt(url, configured.get("no", "")):
+    if not (configured := getproxies_environment()) or _is_exempt(url, configured.get("no", "")):
         return None
     own = configured.get(url.scheme)
     proxy = _parse(own or configured.get("all", ""))
@@ -43,17 +40,26 @@ def for_url(url: URL) -> URL | None:
     return proxy
 
 
+def with_latin1_login(proxy: URL) -> URL:
+    """aiohttp encodes a URL's login as Latin-1, so this makes it send the URL's own bytes."""
+    if proxy.raw_user is None and proxy.raw_password is None:
+        return proxy
+    user, password = (
+        unquote(part or "", "latin-1") for part in (proxy.raw_user, proxy.raw_password)
+    )
+    return proxy.with_user(user).with_password(password)
+
+
 def secrets() -> list[str]:
     """Each form of the proxies' passwords. A proxy's error page may repeat them."""
     found = []
-    for proxy in map(_parse, _configured().values()):
+    for proxy in map(_parse, getproxies_environment().values()):
         if proxy and proxy.raw_password:
             pair = unquote_to_bytes(f"{proxy.raw_user or ''}:{proxy.raw_password}")
             found += [unquote(proxy.raw_password), b64encode(pair).decode()]
     return found
 
 
-@cache
 def _parse(text: str) -> URL | None:
     with suppress(ValueError):  # Its text would quote the password.
         proxy = URL(text.strip() if "://" in text else f"http://{text.strip()}")

@@ -1,7 +1,7 @@
 """The manifest keys of an HTTP connector."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 from yarl import URL
@@ -10,8 +10,9 @@ from connectors.base import AccountAuth, Config, Credential
 from connectors.egress import WebUrl
 from connectors.http.signing import Signing
 from connectors.http.tls import Tls
+from runtime.errors import Place
 from runtime.jmespaths import Path
-from runtime.specs import FieldError
+from runtime.specs import FieldError, Label, Spec
 
 HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 # No argument may become one of these.
@@ -19,6 +20,7 @@ RESERVED_HEADERS = frozenset({
     "accept", "accept-encoding", "connection", "content-length", "content-type", "cookie",
     "expect", "host", "idempotency-key", "te", "transfer-encoding", "upgrade",
 })  # fmt: skip
+MAX_PROFILES = 64
 _FETCHED = ("oauth2", "token_exchange")
 _CONNECTED = ("user_oauth", "user_token")
 _FIXED = ("api_key", "bearer", "basic")
@@ -153,18 +155,21 @@ class Auth(Credential):
 
 
 def _fit_together(extra: list[Auth], info: ValidationInfo) -> list[Auth]:
-    main: Auth | None = info.data.get("auth")
+    _check_together(info.data.get("auth"), extra, ())
+    return extra
+
+
+def _check_together(main: Auth | None, extra: list[Auth], at: Place) -> None:
     taken = [" ".join(main.place).lower()] if main and main.type != "hmac" else []
     for index, auth in enumerate(extra):
         if auth.type not in _FIXED:
             message = f"Give type '{auth.type}' under 'auth'. Here, use: {', '.join(_FIXED)}."
-            raise FieldError(message, (index, "type"))
+            raise FieldError(message, (*at, index, "type"))
         if auth.parameter:
-            raise FieldError("'parameter' goes under 'auth' only.", (index, "parameter"))
+            raise FieldError("'parameter' goes under 'auth' only.", (*at, index, "parameter"))
         if (place := " ".join(auth.place).lower()) in taken:
-            raise FieldError(f"Another credential is already sent in the {place}.", (index,))
+            raise FieldError(f"Another credential is already sent in the {place}.", (*at, index))
         taken.append(place)
-    return extra
 
 
 # A spec declares this after its `auth`, which the validator reads.
@@ -179,8 +184,39 @@ ExtraAuth = Annotated[
 ]
 
 
+def _ends_with_its_path(base_url: str) -> str:
+    if "?" in base_url or "#" in base_url:
+        raise ValueError("End the base URL with its path; put a query in the endpoint.")
+    return base_url
+
+
+BaseUrl = Annotated[WebUrl, AfterValidator(_ends_with_its_path)]
+
+
+class Profile(Spec):
+    """Another server or other credentials, for the capabilities that name it."""
+
+    base_url: BaseUrl | None = None
+    auth: Auth | None = None
+    extra_auth: ExtraAuth = Field([])
+    anonymous: bool = False
+
+    @property
+    def has_own_credentials(self) -> bool:
+        return bool(self.auth or self.extra_auth or self.anonymous)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.anonymous and (self.auth or self.extra_auth):
+            raise FieldError("Give either 'anonymous' or credentials.", ("anonymous",))
+        if self.auth and self.auth.is_connected:
+            message = f"Give type '{self.auth.type}' under the connector's own 'auth'."
+            raise FieldError(message, ("auth", "type"))
+        return self
+
+
 class HttpConfig(Config):
-    base_url: WebUrl = Field(description="Every endpoint is appended to this.")
+    base_url: BaseUrl = Field(description="Every endpoint is appended to this.")
     auth: Auth | None = None
     extra_auth: ExtraAuth = Field([])
     headers: Headers = Field({}, description="Sent with every request.")
@@ -188,13 +224,12 @@ class HttpConfig(Config):
     error_when: Path | None = Field(
         None, description="JMESPath that is true of an error sent as HTTP 200, such as: errcode."
     )
-
-    @field_validator("base_url")
-    @classmethod
-    def _ends_with_its_path(cls, base_url: str) -> str:
-        if "?" in base_url or "#" in base_url:
-            raise ValueError("End the base URL with its path; put a query in the endpoint.")
-        return base_url
+    profiles: dict[Label, Profile] = Field(
+        {},
+        max_length=MAX_PROFILES,
+        description="Other servers or credentials, by name, for capabilities that give 'profile'.",
+    )
+    cookies: bool = Field(True, description="Return the upstream's cookies within each session.")
 
     @field_validator("auth")
     @classmethod
@@ -203,12 +238,39 @@ class HttpConfig(Config):
             auth.require_oauth_client()
         return auth
 
+    @model_validator(mode="after")
+    def _profiles_fit(self) -> Self:
+        for name, profile in self.profiles.items():
+            if self.account_auth() and profile.auth and profile.auth.token_url:
+                message = f"Beside connected accounts, use: {', '.join(_FIXED)}."
+                raise FieldError(message, ("profiles", name, "auth", "type"))
+            if not profile.auth:
+                _check_together(self.auth, profile.extra_auth, ("profiles", name, "extra_auth"))
+        return self
+
+    def with_profile(self, profile: Profile) -> Self:
+        keys: dict[str, Any] = {"base_url": profile.base_url or self.base_url, "profiles": {}}
+        if profile.has_own_credentials:
+            auth = None if profile.anonymous else profile.auth or self.auth
+            keys |= {"auth": auth, "extra_auth": profile.extra_auth}
+        return self.model_copy(update=keys)
+
     def origin(self) -> str:
-        return origin(self.base_url, self.auth)
+        """A profile's whole URL counts, so that only an operator can point one at another path."""
+        profiles = self.profiles.values()
+        others = {profile.base_url for profile in profiles if profile.base_url}
+        others |= {
+            origin(profile.base_url or self.base_url, profile.auth)
+            for profile in profiles
+            if profile.auth and profile.auth.token_url
+        }
+        return " and ".join([origin(self.base_url, self.auth), *sorted(others)])
 
     def credentials(self) -> list[Credential]:
         own = self.auth if self.auth and self.auth.has_secret else None
-        given = (own, *self.extra_auth, self.tls and self.tls.client_key)
+        given = [own, *self.extra_auth, self.tls and self.tls.client_key]
+        for profile in self.profiles.values():
+            given += [one for one in (profile.auth, *profile.extra_auth) if one not in given]
         return [credential for credential in given if credential]
 
     def account_auth(self) -> AccountAuth | None:

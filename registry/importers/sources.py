@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 import aiohttp
@@ -19,7 +19,7 @@ from connectors.base import (
     connector_class,
 )
 from connectors.egress import WebUrl
-from connectors.http import HttpConnector, client, replies
+from connectors.http import HttpConnector, client, redirects, replies
 from connectors.http.access import Access
 from connectors.http.specs import HttpConfig
 from connectors.redaction import Redactor
@@ -119,16 +119,10 @@ def read_openapi(
     """Discover a description's operations. `known` holds the connector's keys so far."""
     from registry.importers import openapi
 
-    if not base_url and (base_url := known.get("base_url")):
-        # If the description names the same base URL, skip the operations on other servers.
-        with suppress(ConfigError):
-            found = openapi.discover(document, source=source, base_url=None, read=read, warn=warn)
-            if found.connector["base_url"] == base_url:
-                return found
-    found = openapi.discover(document, source=source, base_url=base_url, read=read, warn=warn)
-    if "secret" in found.connector.get("auth", {}):
-        found.connector["auth"]["secret"] = f"{known['name']}_credential"
-    return found
+    base_url = base_url or known.get("base_url")
+    return openapi.discover(
+        document, source=source, base_url=base_url, known=known, read=read, warn=warn
+    )
 
 
 def _is_under(url: URL, base: URL) -> bool:
@@ -137,20 +131,17 @@ def _is_under(url: URL, base: URL) -> bool:
 
 
 async def _fetch(url: URL, access: Access) -> bytes:
+    async def send(method: str, url: URL, _: object) -> aiohttp.ClientResponse:
+        return await access.open(method, url, {}, is_write=False, seconds=TIMEOUT_S)
+
     try:
-        for _ in range(client.MAX_REDIRECTS + 1):
-            opening = access.open("GET", url, {}, is_write=False, seconds=TIMEOUT_S)
-            async with await opening as response:
-                if response.status == 200:
-                    return await replies.read_up_to(response, settings.REACH_MAX_MANIFEST_BYTES)
-                if not (location := response.headers.get("Location")):
-                    raise Answered(response.status, "")
-            if (onward := client.same_origin(url, location)) is None:
-                raise NotSent(f"it redirects to another origin, {location}")
-            url = onward
+        async with AsyncExitStack() as resources:
+            response = await redirects.follow(send, "GET", url, None, access, resources)
+            if response.status != 200:
+                raise Answered(response.status, "")
+            return await replies.read_up_to(response, settings.REACH_MAX_MANIFEST_BYTES)
     except aiohttp.ClientError as error:
         raise client.send_error(error) from None
-    raise NotSent("it redirected too many times")
 
 
 async def _run_with_timeout(step: Awaitable[Result], redact: Redactor) -> Result:

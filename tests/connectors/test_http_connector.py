@@ -8,7 +8,7 @@ from base64 import b64encode
 import pytest
 
 from registry.actions import set_secret
-from tests.harness import HANG, RESET, TESTER, Reply, Upstream, free_port
+from tests.harness import HANG, RESET, TESTER, Reply, free_port
 from tests.harness.world import call_id, error, schema
 
 JSON = {"Content-Type": "application/json"}
@@ -234,12 +234,6 @@ def test_a_slow_read_times_out_and_the_model_is_told_to_invent_nothing(world):
 def test_a_read_follows_a_redirect_within_its_origin(world):
     world.upstream.reply(Reply(302, headers={"Location": "/moved"}), Reply(json="here"))
     assert (world.call(world.read())["data"], world.sent[1].path) == ("here", "/moved")
-
-
-def test_no_redirect_leaves_the_origin(world):
-    with Upstream() as elsewhere:
-        world.upstream.reply(Reply(302, headers={"Location": elsewhere.url}))
-        assert (error(world.call(world.read())), elsewhere.requests) == ("UPSTREAM_ERROR", [])
 
 
 def test_a_write_follows_no_redirect(world):

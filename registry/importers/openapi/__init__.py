@@ -7,6 +7,7 @@ from registry.importers.openapi import naming, security
 from registry.importers.openapi.description import Description, Node, Unsupported, shorten, text
 from registry.importers.openapi.files import Read
 from registry.importers.openapi.operations import Operation, read_all
+from registry.importers.openapi.profiles import Profiles
 from registry.importers.openapi.requests import RequestMapper
 from registry.importers.openapi.schemas import Schemas
 from registry.specs import capability_spec
@@ -20,12 +21,13 @@ def discover(
     *,
     source: str,
     base_url: str | None,
+    known: Node | None = None,
     read: Read | None = None,
     warn: Warn = lambda _: None,
 ) -> Discovery:
     """`source` is the file's name or URL. Raises `ConfigError` if the whole file is unusable.
 
-    `read` gives the other files that the description refers to.
+    `known` is the connector's entry so far. `read` gives the description's other files.
     """
     description = Description(document, source, read, warn)
     servers = [url for url in description.servers() if url.startswith(("http://", "https://"))]
@@ -37,23 +39,18 @@ def discover(
     operations = list(read_all(description, found.skipped))
     if not (operations or found.skipped):
         raise ConfigError(f"{source} describes no operation under 'paths'.")
-    access = security.read(description, operations, found.connector["base_url"])
-    if access.auth:
-        found.connector["auth"] = access.auth
+    base_url, known = found.connector["base_url"], known or {}
+    schemes = security.Schemes(description, operations, base_url, known.get("name", ""))
+    found.connector |= schemes.usual.entry()
     HttpConfig.parse({key: value for key, value in found.connector.items() if key != "type"})
 
     schemas, names = Schemas(description), naming.names(operations)
-    # A base URL that the description does not know, such as a proxy's, may serve anything.
-    chosen = found.connector["base_url"].rstrip("/")
-    is_described = any(chosen in operation.servers for operation in operations) or not base_url
+    profiles = Profiles(description, operations, base_url, known, warn)
     for operation in operations:
         try:
-            if is_described and chosen not in operation.servers:
-                raise Unsupported(
-                    f"it is served from {operation.servers[0]}; "
-                    "import it as another connector, with that base URL"
-                )
+            access = schemes.for_operation(operation)
             entry = _capability(operation, RequestMapper(operation, schemas, access).keys())
+            entry |= profiles.key(operation, schemes.usual, access)
             # Validate now, or one invalid operation would make the whole manifest fail.
             capability_spec("http").parse(entry | {"name": "imported", "connector": "imported"})
             found.capabilities[operation.key] = {"name": names[operation.key]} | entry
@@ -61,6 +58,7 @@ def discover(
             found.skipped[operation.key] = str(reason)
         except RecursionError:
             found.skipped[operation.key] = "its schemas are nested too deeply"
+    profiles.add_to(found)
     return found
 
 
