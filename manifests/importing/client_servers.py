@@ -90,4 +90,4 @@ def _notes(server: servers.Server, *, is_new: bool) -> Iterator[str]:
     if server.ignored:
         yield f"Warning: these keys of the file are ignored: {', '.join(server.ignored)}."
     for secret, place in server.places.items() if is_new else ():
-        yield f"Once this is applied, run `reach secret set {secret}` and enter {place}."
+        yield f"After applying, run `reach secret set {secret}` and enter the value of {place}."

@@ -62,7 +62,7 @@ def running(*args, **keys):
         (running("-e", "SLACK_TOKEN=hunter2"), "hunter2"),
         (running("--header", "Authorization: Bearer hunter2"), "Bearer hunter2"),
         (running("--config", '{"apiKey":"hunter2"}'), "hunter2"),
-        (running("-c", "serve --token hunter2 --fast"), "hunter2"),
+        (running("-c", "/bin/serve --token hunter2 --fast"), "hunter2"),
         (running("postgresql://app:hunter2@db/shop"), "hunter2"),
         (running("-k", f"ab/{RANDOM}=="), f"ab/{RANDOM}=="),
         (running(f"https://a.test/{RANDOM}/sse"), RANDOM),

@@ -131,6 +131,7 @@ def hiding(guard):
         {"patternProperties": {LOOKAHEAD: guard}, "additionalProperties": False},
         {"patternProperties": {"(?=z)": TEXT}, "additionalProperties": guard},
         {"anyOf": taking(b=guard)},
+        {"allOf": [{"anyOf": [taking(b=guard), TEXT]}, {"oneOf": [taking(c=TEXT), TEXT]}]},
         {"if": {"pattern": LOOKAHEAD}, "then": taking(b=guard)},
         {"anyOf": [{"$ref": "#/properties/a"}, taking(b=guard)]},
         taking(b=guard, **wide),

@@ -28,10 +28,9 @@ def is_named_as_key(name: str, value: str) -> bool:
 
 
 def is_path(text: str) -> bool:
-    """Whether this is an absolute path in a folder that exists. A key may start with '/' too."""
-    folder = os.path.dirname(text)  # noqa: PTH120
-    # Unlike `Path`, these functions never raise an error, which would quote the text.
-    return text.startswith("/") and os.path.exists(text if folder == "/" else folder)  # noqa: PTH110
+    """Whether this is an absolute path on this host. A key or a command line may start with '/'."""
+    in_folder = re.fullmatch(r"(/[^/].*)/[\w.-]*", text)
+    return text.startswith("/") and os.access(in_folder[1] if in_folder else text, os.F_OK)
 
 
 def key_spans(text: str) -> list[Span]:

@@ -1,11 +1,11 @@
 """Converting one server of a client's file to a connector's keys, with a secret for each key."""
 
+import os
 import re
 import shlex
 import shutil
 from dataclasses import dataclass, field
 from itertools import count, pairwise
-from os.path import exists
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -76,7 +76,7 @@ class _Converter:
                 env[name] = protected
         # A client starts the command in its workspace, which matters for a relative path.
         folder = self._file.workspace
-        is_relative = any(w[:1] not in "/" and exists(f"{folder}/{w}") for w in command)  # noqa: PTH110
+        is_relative = any(w[:1] not in "/" and os.access(folder / w, os.F_OK) for w in command)
         cwd = self._written.get("cwd") or ("." if is_relative else None)
         return {
             "command": command,

@@ -47,6 +47,7 @@ def discover(
     schemas, names = Schemas(description), naming.names(operations)
     profiles = Profiles(description, operations, base_url, known, warn)
     for operation in operations:
+        description.operation = operation.key
         try:
             access = schemes.for_operation(operation)
             entry = _capability(operation, RequestMapper(operation, schemas, access).keys())

@@ -30,7 +30,9 @@ class Description:
             )
         self.root: Node = root
         self.source = source
-        self.warn = warn
+        # The operation that is being converted, which each warning names.
+        self.operation = ""
+        self._warn = warn
         self.is_swagger = version.lstrip("v").startswith("2")
         self._files = Files(source, root, len(document), read, warn)
         # Bundlers also allow a reference in place of these mappings.
@@ -39,6 +41,9 @@ class Description:
         self._inline(components, "schemas", "parameters", "requestBodies", "securitySchemes")
         for schemes in (components.get("securitySchemes"), root.get("securityDefinitions")):
             self._inline(mapping(schemes), *mapping(schemes))
+
+    def warn(self, message: str) -> None:
+        self._warn(f"{self.operation}: {message}")
 
     def target(self, reference: str) -> Node | None:
         """What a `$ref` names, or None when the description lacks it."""

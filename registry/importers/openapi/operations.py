@@ -8,7 +8,6 @@ from typing import Any
 
 from connectors.http.operations import STYLES
 from connectors.http.specs import HEADER_NAME
-from registry.importers.loosening import Warn
 from registry.importers.openapi.description import (
     Description,
     Node,
@@ -80,17 +79,14 @@ def read_all(description: Description, skipped: dict[str, str]) -> Iterator[Oper
 
 def _read(description: Description, path: str, item: Node, method: str) -> Operation:
     node = description.dereference(item[method])
-
-    def warn(message: str) -> None:
-        description.warn(f"{method.upper()} {path}: {message}")
-
+    description.operation = f"{method.upper()} {path}"
     written = items(item.get("parameters")) + items(node.get("parameters"))
-    listed = filter(None, (_parameter(description, one, warn) for one in written))
+    listed = filter(None, (_parameter(description, one) for one in written))
     parameters = list({(p["in"], p["name"]): p for p in listed}.values())
     try:
         request = description.dereference(node.get("requestBody"))
     except Unsupported as reason:
-        warn(f"Any JSON body is accepted, since {reason}.")
+        description.warn(f"Any JSON body is accepted, since {reason}.")
         request = {"content": {"application/json": {}}}
     # A description that was converted to OpenAPI 3 by hand may keep Swagger's body parameters.
     if description.is_swagger or any(p["in"] in _IN_BODY for p in parameters):
@@ -105,21 +101,25 @@ def _read(description: Description, path: str, item: Node, method: str) -> Opera
     return Operation(method.upper(), path, node, parameters, _body(request), servers, headers)
 
 
-def _parameter(description: Description, written: Any, warn: Warn) -> Node | None:
+def _parameter(description: Description, written: Any) -> Node | None:
     """A parameter with its common faults corrected, or None if it cannot be sent."""
     try:
         parameter = dict(description.dereference(written))
     except Unsupported as reason:
-        warn(f"A parameter is left out, since {reason}.")
+        description.warn(f"A parameter is left out, since {reason}.")
         return None
-    place = _PLACES.get(text(parameter.get("in")).lower(), "")
+    place = _PLACES.get(text(parameter.get("in")).strip().lower(), "")
     name = parameter.get("name", "body" if place == "body" else "")
     name = str(name) if type(name) is int else text(name).strip()
     if not (place and name) or (place in ("header", "cookie") and not re.match(HEADER_NAME, name)):
-        warn(f"The parameter '{name}' is left out, since HTTP has no such name or place.")
+        description.warn(
+            f"The parameter '{name}' is left out, since HTTP has no such name or place."
+        )
         return None
     if parameter.get("style") and parameter["style"] not in STYLES.get(place, ()):
-        warn(f"The style {parameter.pop('style')} does not suit '{name}', and is ignored.")
+        description.warn(
+            f"The style {parameter.pop('style')} does not suit '{name}', and is ignored."
+        )
     if parameter.get("required") == "true":
         parameter["required"] = True
     if "type" in parameter and not (description.is_swagger or "content" in parameter):

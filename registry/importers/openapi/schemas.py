@@ -103,7 +103,7 @@ class Schemas:
             name = re.sub(r"\.(ya?ml|json)$", "", reference.rpartition("/")[2])
             self.names.setdefault(id(parts[-1]), name)
         # Once simplified, two branches of a `oneOf` might both match.
-        union = items(node.get("oneOf")) or items(node.get("anyOf"))
+        union = items(node.get("oneOf")) + items(node.get("anyOf"))
         if branches := list(map(self.view, union)) or ([] if inherited else self._subtypes(node)):
             parts.append(branches[0] if len(branches) == 1 else {"anyOf": branches})
         for branch in (node[keyword] for keyword in ("then", "else") if keyword in node):
@@ -181,6 +181,8 @@ def _merge(one: Schema, other: Schema) -> Schema:
     if one.get("format") in GUARDED_FORMATS:
         view["format"] = one["format"]
         view |= {"writeOnly": True} if other.get("format") == "password" else {}
+    if "anyOf" in one and "anyOf" in other:
+        view["anyOf"] = list({id(form): form for form in one["anyOf"] + other["anyOf"]}.values())
     for key in MEMBERS:
         if isinstance(one.get(key), dict) and isinstance(other.get(key), dict):
             view[key] = {"allOf": [one[key], other[key]]}
