@@ -50,6 +50,8 @@ async def result(mcp: McpRequest, answer: ToolResult) -> Message:
     elif outcome.original and tool:
         content, on_files = await relayed.tool_content(mcp, tool, outcome.original)
         notes += on_files
+        if described := list(filter(relayed.file_in, outcome.original["content"])):
+            reply["_meta"]["agent-reach/files"] = described
         if (structured := await relayed.structured_content(mcp, outcome.original)) is not None:
             outcome = msgspec.structs.replace(outcome, data=structured)
             if not notes and (isinstance(structured, dict) or mcp.stateless):

@@ -119,6 +119,7 @@ class McpRequest:
     snapshot: Snapshot
     caller: Caller
     request_id: Id
+    method: str
     revision: str
     params: Params
     meta: RequestMeta
@@ -135,6 +136,10 @@ class McpRequest:
     def session_id(self) -> Id | None:
         given = self.meta.session_id
         return self.http.META.get("HTTP_REACH_SESSION_ID") if given is None else given
+
+    @property
+    def cache_hints(self) -> Message:
+        return NOT_CACHEABLE if self.stateless else {}
 
     def listing_caller(self) -> Caller:
         """The caller with the roles that its calls would have, so that lists and calls agree."""
@@ -156,12 +161,12 @@ class McpRequest:
         body = envelope.convert(fields | {"metadata": metadata}, envelope.Envelope)
         return envelope.to_request("mcp", body, headers, len(self.params.arguments), stream)
 
-    def one_page(self, key: str, items: list[Message]) -> bytes:
-        """The reply to a request for a list. Many clients never ask for a second page."""
+    def one_page(self, key: str, items: list[Message]) -> Message:
+        """The result of a request for a list. Many clients never ask for a second page."""
         if self.params.cursor:
             message = "There is no such cursor: the list has one page."
             raise JsonRpcError(INVALID_PARAMS, message, 200)
-        return self.reply({key: items, **(NOT_CACHEABLE if self.stateless else {})})
+        return {key: items, **self.cache_hints}
 
     def reply(self, result: Message) -> bytes:
         if self.stateless:
@@ -214,7 +219,7 @@ async def parse_request(
         raise JsonRpcError(UNSUPPORTED_REVISION, text, supported=REVISIONS, requested=revision)
     if meta.context:
         caller = await delegation.join_chain(snapshot, caller, meta.context)
-    return McpRequest(http, snapshot, caller, request_id, revision, params, meta)
+    return McpRequest(http, snapshot, caller, request_id, message.method, revision, params, meta)
 
 
 def _check_stateless(

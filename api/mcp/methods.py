@@ -1,10 +1,12 @@
-"""Every method but `tools/call`."""
+"""The methods of `/mcp`: those that make a call, and those that are answered at once."""
 
 from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib.metadata import version
+from typing import NamedTuple
 
-from api.mcp import prompts, resources, tasks, tool_list
+from api.mcp import prompts, resources, tasks, tool_calls, tool_list
+from api.mcp.content import ToolResult
 from api.mcp.messages import (
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
@@ -15,6 +17,7 @@ from api.mcp.messages import (
 )
 from connectors.mcp.protocol import SESSION_REVISIONS, Message
 from gateway.outcomes import Refusal
+from runtime.streams import Stream
 
 _INSTRUCTIONS = (
     "Report only what a tool returned. If a call fails, or is waiting for approval, tell the user "
@@ -24,14 +27,27 @@ _INSTRUCTIONS = (
 _CAPABILITIES: Message = {"tools": {}, "resources": {}, "prompts": {}}
 
 
+class CallMethod(NamedTuple):
+    """In two steps, since the reply may go to a later request than the one that made the call."""
+
+    start: Callable[[McpRequest, Stream | None], Awaitable[ToolResult]]
+    finish: Callable[[McpRequest, ToolResult], Awaitable[bytes]]
+
+
+CALLS = {
+    "tools/call": CallMethod(tool_calls.start, tool_calls.finish),
+    "resources/read": CallMethod(resources.start, resources.finish),
+    "prompts/get": CallMethod(prompts.start, prompts.finish),
+}
+
+
 async def answer(mcp: McpRequest, method: str) -> bytes:
     known = _STATELESS_METHODS if mcp.stateless else _SESSION_METHODS
     if method not in known:
         # To the older revisions, a 404 says that the session has ended.
         raise JsonRpcError(METHOD_NOT_FOUND, "Method not found", 404 if mcp.stateless else 200)
     try:
-        result = await known[method](mcp)
-        return result if isinstance(result, bytes) else mcp.reply(result)
+        return mcp.reply(await known[method](mcp))
     except Refusal as refusal:
         raise JsonRpcError(INVALID_PARAMS, str(refusal.outcome.message), 200) from None
 
@@ -65,15 +81,12 @@ def _server() -> Message:
     return {"name": "agent-reach", "version": version("agent-reach-gateway")}
 
 
-# Each gives its result, or the whole reply.
-Methods = dict[str, Callable[[McpRequest], Awaitable[Message | bytes]]]
+Methods = dict[str, Callable[[McpRequest], Awaitable[Message]]]
 _COMMON_METHODS: Methods = {
     "tools/list": tool_list.answer,
     "resources/list": resources.list_resources,
     "resources/templates/list": resources.list_templates,
-    "resources/read": resources.read,
     "prompts/list": prompts.list_prompts,
-    "prompts/get": prompts.get,
 }
 _SESSION_METHODS: Methods = {**_COMMON_METHODS, "initialize": _initialize, "ping": _ping}
 _STATELESS_METHODS: Methods = {

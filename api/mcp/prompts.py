@@ -1,50 +1,47 @@
 """`prompts/list` and `prompts/get`. A prompt is named as a tool is, so no two names are alike."""
 
 import asyncio
-from typing import Any
 
 from api import envelope
-from api.mcp import blocks, elicitation, reads, relayed
+from api.mcp import blocks, reads, relayed
+from api.mcp.content import ToolResult
 from api.mcp.messages import McpRequest
 from api.mcp.resource_uris import operation_of
 from connectors.mcp.protocol import Message
-from gateway import outcomes
 from gateway.checks.visibility import kind_of, visible_tools
 from gateway.outcomes import Code, Refusal
 from registry import names
 from registry.catalogue import Tool
-from runtime.errors import BackendUnavailable
 from runtime.schema_lookup import Shapes
 from runtime.specs import MAX_NAME
+from runtime.streams import Stream
 
 
-async def list_prompts(mcp: McpRequest) -> bytes:
+async def list_prompts(mcp: McpRequest) -> Message:
     def listed() -> list[Message]:
         return list(map(_described, _visible(mcp)))
 
     return mcp.one_page("prompts", await asyncio.to_thread(listed))
 
 
-async def get(mcp: McpRequest) -> bytes:
-    try:
-        arguments = envelope.parse_json(bytes(mcp.params.arguments), depth=1)
-        catalogue, name = mcp.snapshot.catalogue, mcp.params.name or ""
-        tool = catalogue.by_tool_name.get(name) or catalogue.tools.get(name)
-        missing = Refusal(Code.NOT_FOUND, f"You have no prompt {name[:MAX_NAME]!r}.")
-        if tool is None or kind_of(tool) != "prompt":
-            raise missing
-        is_visible = tool in await asyncio.to_thread(_visible, mcp)
-        outcome = await reads.call(mcp, tool.name, arguments)
-        if not is_visible:
-            outcome = reads.as_missing(outcome, missing)
-        if outcome.code == 0:
-            result = await _result(mcp, tool, outcome.data)
-            return mcp.reply(result | {"_meta": reads.about(outcome)})
-    except Refusal as refusal:
-        outcome = await reads.refuse(mcp, refusal)
-    except BackendUnavailable as error:
-        outcome = outcomes.unavailable(error)
-    return elicitation.reply(mcp, outcome) or reads.error(mcp, outcome).reply(mcp.request_id)
+async def start(mcp: McpRequest, stream: Stream | None) -> ToolResult:
+    return await reads.audited(mcp, _get(mcp, stream))
+
+
+async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
+    return await reads.reply(mcp, answer.outcome, lambda: _result(mcp, answer))
+
+
+async def _get(mcp: McpRequest, stream: Stream | None) -> ToolResult:
+    arguments = envelope.parse_json(bytes(mcp.params.arguments), depth=1)
+    catalogue, name = mcp.snapshot.catalogue, mcp.params.name or ""
+    tool = catalogue.by_tool_name.get(name) or catalogue.tools.get(name)
+    missing = Refusal(Code.NOT_FOUND, f"You have no prompt {name[:MAX_NAME]!r}.")
+    if tool is None or kind_of(tool) != "prompt":
+        raise missing
+    if tool in await asyncio.to_thread(_visible, mcp):
+        return await reads.call(mcp, tool, arguments, stream)
+    return await reads.deny(mcp, tool, arguments, missing)
 
 
 def _visible(mcp: McpRequest) -> list[Tool]:
@@ -72,8 +69,10 @@ def _described(tool: Tool) -> Message:
     return {key: value for key, value in prompt.items() if value}
 
 
-async def _result(mcp: McpRequest, tool: Tool, data: Any) -> Message:
+async def _result(mcp: McpRequest, answer: ToolResult) -> Message:
     """Data of another shape, which a `result` path may give, is one message."""
+    tool, data = answer.tool, answer.outcome.data
+    assert tool
     given = data.get("messages") if isinstance(data, dict) else None
     if not (isinstance(given, list) and all(isinstance(one, dict) for one in given)):
         return {"messages": [{"role": "user", "content": blocks.text(data)}]}

@@ -1,59 +1,81 @@
 """Making the call behind `resources/read` or `prompts/get`, whose failures are JSON-RPC errors."""
 
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from api import builtin_tools
-from api.mcp import tool_calls
+from api.mcp import elicitation, tool_calls
+from api.mcp.content import ToolResult
 from api.mcp.messages import INTERNAL_ERROR, INVALID_PARAMS, JsonRpcError, McpRequest
 from connectors.mcp.protocol import Message
-from gateway import pipeline
+from gateway import outcomes, pipeline
 from gateway.invocation import Request
 from gateway.outcomes import Code, Outcome, Refusal
 from gateway.results import release, stored_results
+from registry.catalogue import Tool
 from runtime import jsontext
+from runtime.errors import BackendUnavailable
+from runtime.streams import Stream
 
 RESOURCE_NOT_FOUND = -32002
 _CALLERS_MISTAKES = (Code.BAD_REQUEST, Code.VALIDATION_ERROR, Code.UNSAFE_ARGUMENT, Code.NOT_FOUND)
 
 
-async def call(mcp: McpRequest, name: str, arguments: Any) -> Outcome:
-    """The outcome with its data whole. These methods have no way to read a summary's rest."""
-    try:
-        request = mcp.to_request(name, arguments)
-    except Refusal as refusal:
-        return await refuse(mcp, refusal)
+async def call(
+    mcp: McpRequest, tool: Tool, arguments: Any, stream: Stream | None = None
+) -> ToolResult:
+    """The data comes whole, since these methods have no way to read the rest of a summary."""
+    request = mcp.to_request(tool.name, arguments, stream)
     request = msgspec.structs.replace(request, max_result_chars=sys.maxsize)
     outcome = await pipeline.handle(mcp.snapshot, mcp.caller, request)
     if outcome.code == 202:
-        with suppress(Refusal):
-            return await _wait(mcp, outcome.metadata.call_id or "")
-    return outcome
+        # The call is stored whatever happens here, and its caller must be told that.
+        with suppress(Refusal, BackendUnavailable):
+            outcome = await _wait(mcp, outcome.metadata.call_id or "")
+    return ToolResult(outcome, tool)
 
 
-async def refuse(mcp: McpRequest, refusal: Refusal) -> Outcome:
-    return await pipeline.refuse(mcp.snapshot, mcp.caller, Request("mcp"), refusal)
-
-
-def as_missing(denied: Outcome, missing: Refusal) -> Outcome:
+async def deny(mcp: McpRequest, hidden: Tool, arguments: Any, missing: Refusal) -> ToolResult:
     """The log names a hidden capability and its rule, but to the caller it does not exist."""
-    missing.outcome.metadata = denied.metadata
-    return missing.outcome
+    missing.outcome.metadata = (await call(mcp, hidden, arguments)).outcome.metadata
+    return ToolResult(missing.outcome)
 
 
-def about(outcome: Outcome) -> Message:
+async def audited(mcp: McpRequest, starting: Awaitable[ToolResult]) -> ToolResult:
+    """Log a request that is refused before it becomes a call."""
+    try:
+        return await starting
+    except Refusal as refusal:
+        return ToolResult(await pipeline.refuse(mcp.snapshot, mcp.caller, Request("mcp"), refusal))
+    except BackendUnavailable as error:
+        return ToolResult(outcomes.unavailable(error))
+
+
+async def reply(
+    mcp: McpRequest, outcome: Outcome, result: Callable[[], Awaitable[Message]]
+) -> bytes:
+    if outcome.code == 0:
+        try:
+            return mcp.reply(await result() | {"_meta": _about(outcome)})
+        except BackendUnavailable as error:
+            outcome = outcomes.unavailable(error)
+    return elicitation.reply(mcp, outcome) or _error(mcp, outcome).reply(mcp.request_id)
+
+
+def _about(outcome: Outcome) -> Message:
     """What a tool's result has in its `_meta`."""
     error = {"error": outcome.error} if outcome.error else {}
     metadata = msgspec.to_builtins(outcome.metadata)
     return {"agent-reach/call": {"status": outcome.status, **metadata, **error}}
 
 
-def error(mcp: McpRequest, outcome: Outcome, uri: str | None = None) -> JsonRpcError:
-    """The error for a call that failed or still waits. `uri` is that of a resource."""
-    message, code = str(outcome.message), INTERNAL_ERROR
+def _error(mcp: McpRequest, outcome: Outcome) -> JsonRpcError:
+    """The error for a call that failed or still waits."""
+    message, code, uri = str(outcome.message), INTERNAL_ERROR, mcp.params.uri
     if not outcome.error:
         call_id = outcome.metadata.call_id
         message += (
@@ -65,7 +87,7 @@ def error(mcp: McpRequest, outcome: Outcome, uri: str | None = None) -> JsonRpcE
         code = said["code"] if said.get("code") in (RESOURCE_NOT_FOUND, INVALID_PARAMS) else code
     if code == RESOURCE_NOT_FOUND and mcp.stateless:
         code = INVALID_PARAMS
-    return JsonRpcError(code, message, 200, **about(outcome), **({"uri": uri} if uri else {}))
+    return JsonRpcError(code, message, 200, **_about(outcome), **({"uri": uri} if uri else {}))
 
 
 async def _wait(mcp: McpRequest, call_id: str) -> Outcome:

@@ -11,7 +11,7 @@ from django.http import HttpResponseBase
 
 from api import sse
 from api.builtin_tools import CALL_TOOL
-from api.mcp import answers, cancellation, elicitation, tool_calls
+from api.mcp import answers, cancellation, elicitation, methods, tool_calls
 from api.mcp.content import ToolResult
 from api.mcp.messages import McpRequest
 from api.request import on_disconnect
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 def applies(mcp: McpRequest) -> bool:
     name = mcp.params.name or ""
-    return name == CALL_TOOL or tool_calls.goes_to_mcp(mcp, name)
+    return mcp.method != "tools/call" or name == CALL_TOOL or tool_calls.goes_to_mcp(mcp, name)
 
 
 async def respond(mcp: McpRequest) -> HttpResponseBase:
@@ -83,7 +83,7 @@ class _Relay:
 
     async def message(self, item: Any, mcp: McpRequest) -> bytes:
         if isinstance(item, ToolResult):
-            return await tool_calls.finish(mcp, item)
+            return await methods.CALLS[self._mcp.method].finish(mcp, item)
         if isinstance(item, Question):
             return self._ask(item, mcp)
         kinds = _PROGRESS_TYPES.items() if item else ()
@@ -95,7 +95,7 @@ class _Relay:
         try:
             with ExitStack() as listening:
                 cancellation.listen(listening, self._mcp, self.stream)
-                return await tool_calls.start(self._mcp, self.stream)
+                return await methods.CALLS[self._mcp.method].start(self._mcp, self.stream)
         except Exception:
             log.exception("A call to an MCP server failed")
             return ToolResult(outcomes.unknown("the gateway failed while handling it"))

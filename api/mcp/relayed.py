@@ -23,7 +23,7 @@ async def tool_content(
     content, notes = [], []
     for part in await with_readable_links(mcp, tool, original["content"]):
         block = blocks.from_upstream(mcp, part)
-        if not _file_in(part):
+        if not file_in(part):
             content.append(block)
             continue
         shown = await files.show(mcp, [block], [part], tool.spec.max_result_chars)
@@ -79,7 +79,7 @@ def _link_in(part: Any) -> str | None:
     return None
 
 
-def _file_in(part: Any) -> str | None:
+def file_in(part: Any) -> str | None:
     match part:
         case {"file": str(reference)} if reference.startswith(FILE_PREFIX):
             return reference
@@ -87,7 +87,7 @@ def _file_in(part: Any) -> str | None:
 
 
 async def _base64(mcp: McpRequest, part: Any) -> str | None:
-    if reference := _file_in(part):
+    if reference := file_in(part):
         for blob in (await release.find_blobs(mcp.snapshot, mcp.caller, [reference])).values():
             return b64encode(b"".join([chunk async for chunk in release.file(blob)])).decode()
     return None

@@ -3,20 +3,21 @@
 import asyncio
 from typing import Any
 
-from api.mcp import blocks, elicitation, files, reads, relayed, resource_uris
-from api.mcp.messages import NOT_CACHEABLE, McpRequest
+from api.mcp import blocks, files, reads, relayed, resource_uris
+from api.mcp.content import ToolResult
+from api.mcp.messages import McpRequest
 from api.mcp.resource_uris import ResourceIndex, operation_of
 from connectors.mcp.operations import as_text
 from connectors.mcp.protocol import Message
 from gateway import outcomes
-from gateway.outcomes import Code, Outcome, Refusal
+from gateway.outcomes import Code, Refusal
 from registry.catalogue import Tool
-from runtime.errors import BackendUnavailable
+from runtime.streams import Stream
 
 _MAX_QUOTED = 300
 
 
-async def list_resources(mcp: McpRequest) -> bytes:
+async def list_resources(mcp: McpRequest) -> Message:
     def listed() -> list[Message]:
         index = ResourceIndex.visible_to(mcp)
         uris = (index.uri_for(one.connector.name, operation_of(one).uri) for one in index.resources)
@@ -25,7 +26,7 @@ async def list_resources(mcp: McpRequest) -> bytes:
     return mcp.one_page("resources", await asyncio.to_thread(listed))
 
 
-async def list_templates(mcp: McpRequest) -> bytes:
+async def list_templates(mcp: McpRequest) -> Message:
     def listed() -> list[Message]:
         index = ResourceIndex.visible_to(mcp)
         return _described("uriTemplate", {one: index.template_for(one) for one in index.templates})
@@ -33,20 +34,17 @@ async def list_templates(mcp: McpRequest) -> bytes:
     return mcp.one_page("resourceTemplates", await asyncio.to_thread(listed))
 
 
-async def read(mcp: McpRequest) -> bytes:
-    uri, hints = mcp.params.uri or "", NOT_CACHEABLE if mcp.stateless else {}
-    try:
-        if files.is_own(uri):
-            return mcp.reply(await files.read(mcp, uri) | hints)
-        outcome = await _call(mcp, uri)
-        if outcome.code == 0:
-            contents = await _contents(mcp, uri, outcome.data)
-            return mcp.reply({"contents": contents, "_meta": reads.about(outcome), **hints})
-    except Refusal as refusal:
-        outcome = await reads.refuse(mcp, refusal)
-    except BackendUnavailable as error:
-        outcome = outcomes.unavailable(error)
-    return elicitation.reply(mcp, outcome) or reads.error(mcp, outcome, uri).reply(mcp.request_id)
+async def start(mcp: McpRequest, stream: Stream | None) -> ToolResult:
+    return await reads.audited(mcp, _read(mcp, stream))
+
+
+async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
+    async def result() -> Message:
+        data = answer.outcome.data
+        contents = await _contents(mcp, data) if answer.tool else data["contents"]
+        return {"contents": contents, **mcp.cache_hints}
+
+    return await reads.reply(mcp, answer.outcome, result)
 
 
 def _described(key: str, addresses: dict[Tool, str]) -> list[Message]:
@@ -65,13 +63,14 @@ def _described(key: str, addresses: dict[Tool, str]) -> list[Message]:
     return list(items.values())
 
 
-async def _call(mcp: McpRequest, uri: str) -> Outcome:
-    """Raises `Refusal`."""
-    if not uri:
+async def _read(mcp: McpRequest, stream: Stream | None) -> ToolResult:
+    if not (uri := mcp.params.uri):
         raise Refusal(Code.BAD_REQUEST, "Name the resource in params.uri.")
+    if files.is_own(uri):
+        return ToolResult(outcomes.success(await files.read(mcp, uri)))
     matches = await asyncio.to_thread(lambda: ResourceIndex.visible_to(mcp).find(uri))
     if len(matches) == 1:
-        return await reads.call(mcp, matches[0].tool.name, matches[0].arguments)
+        return await reads.call(mcp, *matches[0], stream)
     if matches:
         choices = [resource_uris.qualified(tool.connector.name, "URI") for tool, _ in matches]
         message = f"Several servers have this URI. Ask for {' or '.join(choices)}."
@@ -82,14 +81,12 @@ async def _call(mcp: McpRequest, uri: str) -> Outcome:
     hidden = await asyncio.to_thread(lambda: ResourceIndex(everything, mcp.caller).find(uri))
     if not hidden:
         raise missing
-    return reads.as_missing(
-        await reads.call(mcp, hidden[0].tool.name, hidden[0].arguments), missing
-    )
+    return await reads.deny(mcp, *hidden[0], missing)
 
 
-async def _contents(mcp: McpRequest, uri: str, data: Any) -> list[Message]:
+async def _contents(mcp: McpRequest, data: Any) -> list[Message]:
     """Data of another shape, which a `result` path may give, is one text."""
-    connector, own_uri = resource_uris.split(uri)
+    connector, own_uri = resource_uris.split(mcp.params.uri or "")
     is_whole = isinstance(data, dict) and isinstance(data.get("contents"), list)
     contents = []
     for part in data["contents"] if is_whole else [data]:

@@ -11,7 +11,7 @@ from drf_spectacular.utils import extend_schema
 
 from acl.callers import Caller
 from api.authentication import authenticate
-from api.mcp import answers, cancellation, elicitation, messages, methods, relay, tool_calls
+from api.mcp import answers, cancellation, elicitation, messages, methods, relay
 from api.mcp.messages import INVALID_REQUEST, JsonRpcError, RpcMessage
 from api.views import AgentAPIView, json_response, reply
 from connectors.mcp.protocol import CANCELLED
@@ -60,7 +60,7 @@ async def _answer(
     try:
         mcp = await messages.parse_request(http, snapshot, caller, message)
         mcp.caller = mcp.caller.naming(mcp.session_id)
-        if method != "tools/call":
+        if method not in methods.CALLS:
             response = json_response(await methods.answer(mcp, method))
             if method == "initialize":
                 response["Mcp-Session-Id"] = elicitation.new_session_id(mcp)
@@ -73,9 +73,10 @@ async def _answer(
             mcp.caller = mcp.caller.naming(mcp.session_id)
         if alone and relay.applies(mcp):
             return await relay.respond(mcp)
-        return json_response(await tool_calls.finish(mcp, await tool_calls.start(mcp)))
+        start, finish = methods.CALLS[method]
+        return json_response(await finish(mcp, await start(mcp, None)))
     except JsonRpcError as error:
-        if method == "tools/call":
+        if method in methods.CALLS:
             await _audit(snapshot, caller, error)
         return _error_response(error, message.request_id)
 

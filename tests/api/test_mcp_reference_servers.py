@@ -8,12 +8,9 @@ import shutil
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx2
 import pytest
 from mcp import Client, StdioServerParameters
-from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
-from mcp_types import ElicitResult
 
 from registry.models import Capability
 from registry.names import tool_name
@@ -21,7 +18,7 @@ from tests.harness import Reply
 from tests.harness.installation import ROOT
 from tests.harness.mcp import connect, offer
 from tests.harness.mcp_endpoint import ask, call
-from tests.harness.mcp_library import import_all
+from tests.harness.mcp_library import answer_form, import_all, through_gateway
 from tests.harness.reference_servers import PAGE, SERVERS, everything
 from tests.harness.world import schema
 
@@ -62,11 +59,6 @@ async def content_of(request):
     return comparable(result.model_dump(mode="json", exclude_none=True, exclude=framing))
 
 
-async def answer_form(context, params):
-    content = {"name": "Kim"} if params.mode == "form" else None
-    return ElicitResult(action="accept", content=content)
-
-
 async def use_everything(client, calls, names):
     """What the client sees, by label. `names` has the gateway's name for each tool and prompt."""
     own_names = {name: operation.removeprefix("prompt:") for operation, name in names.items()}
@@ -103,14 +95,6 @@ async def directly(command, calls):
         return await use_everything(client, calls, {})
 
 
-async def through_gateway(world, calls, names):
-    headers = {"Authorization": f"Bearer {world.key}"}
-    async with httpx2.AsyncClient(headers=headers, trust_env=False, timeout=60) as http:
-        transport = streamable_http_client(f"{world.gateway.url}/mcp", http_client=http)
-        async with Client(transport, elicitation_callback=answer_form) as client:
-            return await use_everything(client, calls, names)
-
-
 @pytest.mark.parametrize("server", SERVERS)
 def test_only_what_the_docs_list_differs(world, server, tmp_path):
     world.upstream.reply(Reply(body=PAGE, headers={"Content-Type": "text/html; charset=utf-8"}))
@@ -127,7 +111,7 @@ def test_only_what_the_docs_list_differs(world, server, tmp_path):
         direct, names = running.result(), {item.operation: tool_name(item.name) for item in items}
         afresh()
         try:
-            relayed = threads.submit(asyncio.run, through_gateway(world, calls, names)).result()
+            relayed = through_gateway(world, lambda client: use_everything(client, calls, names))
         finally:
             connect(world, command=command, enabled=False)
 

@@ -4,13 +4,14 @@ from base64 import b64encode
 
 import pytest
 
+from connectors.mcp import discovery
 from registry.actions import set_secret
 from registry.models import Capability, Connector
 from runtime.errors import ConfigError
-from tests.harness import TESTER, Reply, Upstream
-from tests.harness.mcp import connect, offer
+from tests.harness import HANG, TESTER, Reply, Upstream
+from tests.harness.mcp import connect, offer, tool
 from tests.harness.mcp_endpoint import STATELESS, ask, call, data, listed, post, spelled
-from tests.harness.mcp_library import Library, import_all
+from tests.harness.mcp_library import Library, import_all, through_gateway
 from tests.harness.world import schema
 
 REVISIONS = [STATELESS, "2025-11-25", "2025-06-18", "2025-03-26"]
@@ -220,6 +221,24 @@ def test_two_connectors_with_the_same_uri_and_prompt_are_kept_apart(world, impor
         assert (len(imported.asked), second.asked) == (1, [{"uri": GUIDE["uri"]}])
 
 
+@pytest.mark.parametrize(
+    "failure", [Reply(500), {"code": -32603, "message": "Broken"}, {"resources": 7}, HANG]
+)
+def test_a_list_that_fails_loses_nothing_else(world, imported, failure, monkeypatch):
+    monkeypatch.setattr(discovery, "LIST_S", 0.5)
+    imported.declares["tools"] = {}
+    imported.answers |= {"resources/list": failure, "tools/list": {"tools": [tool("ping")]}}
+
+    proposal = import_all(world, url=imported.url)
+
+    assert list(proposal.skipped) == ["resource:*"]
+    assert {item.operation: item.verb for item in proposal.items} == {
+        "ping": "new",
+        "template:t://docs/{+path}": "same",
+        "prompt:review": "same",
+    }
+
+
 def test_odd_items_are_skipped_with_a_reason(world, library):
     odd = [
         {"uriTemplate": "t://{a:3}"},
@@ -290,3 +309,41 @@ def test_a_template_does_not_read_a_resource_that_is_denied(world, imported, uri
     assert refusal(read(world, uri)) == "DENIED"
     assert world.call(f"{world.name}.resource.pages", {"path": "guide.md"})["code"] == 403
     assert imported.asked == []
+
+
+def test_a_tools_picture_keeps_its_place_and_has_a_reference(world, imported):
+    picture = {"type": "image", "mimeType": "image/png", "data": "AAE="}
+    content = [picture, {"type": "text", "text": "Above."}]
+    imported.answers["tools/call"] = {"content": content}
+
+    result = call(world, offer(world))
+
+    assert result["content"] == content
+    assert read(world, result["_meta"]["agent-reach/files"][0]["file"])[0]["blob"] == "AAE="
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_server_may_ask_the_user_before_it_gives_a_prompt_or_a_resource(world, imported, mode):
+    form = {"message": "Who?", "requestedSchema": {"type": "object", "properties": {}}}
+    asking = {"who": {"method": "elicitation/create", "params": form}}
+
+    def after_asking(result):
+        def answer(params):
+            if "inputResponses" not in params:
+                return {"resultType": "input_required", "inputRequests": asking}
+            return result(params["inputResponses"]["who"]["content"]["name"])
+
+        return answer
+
+    imported.answers |= {
+        "resources/read": after_asking(lambda name: {"contents": [{"uri": "t://a", "text": name}]}),
+        "prompts/get": after_asking(lambda name: {"messages": [said(name)]}),
+    }
+
+    async def use(client):
+        resource = await client.read_resource(GUIDE["uri"])
+        prompt = await client.get_prompt(f"{world.name}__prompt__review", {"code": ""})
+        return resource.contents[0].text, prompt.messages[0].content.text
+
+    assert through_gateway(world, use, mode) == ("Kim", "Kim")
+    assert "cannot show" in read(world, GUIDE["uri"])["message"]

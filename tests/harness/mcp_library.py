@@ -1,4 +1,12 @@
-"""A scripted MCP server that has resources, templates and prompts, and no tools."""
+"""A scripted MCP server that has resources, templates and prompts, and a client to read them."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+from mcp_types import ElicitResult
 
 from manifests.importing import flow
 from registry.importers import sources
@@ -43,3 +51,22 @@ def import_all(world, **keys):
     for item in proposal.items:
         world.declare(Capability, **item.after)
     return proposal
+
+
+async def answer_form(context, params):
+    content = {"name": "Kim"} if params.mode == "form" else None
+    return ElicitResult(action="accept", content=content)
+
+
+def through_gateway(world, use, mode="auto"):
+    """What `use` gives with the official client, whose user answers every question."""
+
+    async def run():
+        headers = {"Authorization": f"Bearer {world.key}"}
+        async with httpx2.AsyncClient(headers=headers, trust_env=False, timeout=60) as http:
+            transport = streamable_http_client(f"{world.gateway.url}/mcp", http_client=http)
+            async with Client(transport, mode=mode, elicitation_callback=answer_form) as client:
+                return await use(client)
+
+    with ThreadPoolExecutor() as thread:
+        return thread.submit(asyncio.run, run()).result()
