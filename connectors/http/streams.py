@@ -25,15 +25,22 @@ class Position:
     retry_s: float = 1
 
 
-async def events(
-    response: ClientResponse, limit_total: bool = False, position: Position | None = None
+def events(response: ClientResponse, limit_total: bool = False) -> AsyncIterator[tuple[str, str]]:
+    return parse_events(response.content.iter_any(), limit_total)
+
+
+async def parse_events(
+    chunks: AsyncIterator[bytes],
+    limit_total: bool = False,
+    position: Position | None = None,
+    errors: str = "strict",
 ) -> AsyncIterator[tuple[str, str]]:
     """Yield each event's name and data. An incomplete last event is dropped."""
     data: list[str] = []
     name, size = "", 0
     position = position or Position()
     event_id = position.last_id
-    async for line in _lines(response, limit_total):
+    async for line in _lines(chunks, limit_total, errors):
         key, _, value = line.partition(":")
         if not line:
             position.last_id = event_id
@@ -52,7 +59,7 @@ async def events(
 
 
 async def json_lines(response: ClientResponse, limit_total: bool) -> AsyncIterator[Any]:
-    async for line in _lines(response, limit_total):
+    async for line in _lines(response.content.iter_any(), limit_total):
         if line.strip():
             yield jsontext.loads(line)
 
@@ -63,18 +70,20 @@ def check_size(size: int) -> None:
         raise PerhapsSent(f"its reply is larger than the limit of {limit} bytes", transient=False)
 
 
-async def _lines(response: ClientResponse, limit_total: bool) -> AsyncIterator[str]:
+async def _lines(
+    chunks: AsyncIterator[bytes], limit_total: bool, errors: str = "strict"
+) -> AsyncIterator[str]:
     """Split before decoding, so that no character is cut. A line ends in CR, LF or both."""
     line, total, after_return = bytearray(), 0, False
-    async for chunk in response.content.iter_any():
+    async for chunk in chunks:
         if limit_total:
             check_size(total := total + len(chunk))
         for piece in (chunk.removeprefix(b"\n") if after_return else chunk).splitlines(True):
             line += piece
             check_size(len(line))
             if piece.endswith((b"\n", b"\r")):
-                yield line.rstrip(b"\r\n").decode("utf-8-sig")
+                yield line.rstrip(b"\r\n").decode("utf-8-sig", errors)
                 line.clear()
         after_return = chunk.endswith(b"\r")
     if line:
-        yield line.decode("utf-8-sig")
+        yield line.decode("utf-8-sig", errors)

@@ -13,6 +13,7 @@ from runtime import jsontext
 STATELESS_REVISION = "2026-07-28"
 # Newest first. Many stdio servers still use the oldest, in which tool calls are the same.
 SESSION_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+HANDSHAKES = ("initialize", "server/discover")
 PROGRESS = "notifications/progress"
 CANCELLED = "notifications/cancelled"
 LIST_CHANGED = "notifications/tools/list_changed"
@@ -24,6 +25,8 @@ _REFUSALS = (-32020, -32022)
 # These look like refusals, but a running tool can raise them too. Any other code is treated as a
 # 5xx.
 _FAILURES = (-32700, -32600, METHOD_NOT_FOUND, -32602, -32021, -32042)
+# These have no `isError`, so any code may say that a resource or a prompt does not exist.
+_FAIL_WITH_ANY_CODE = ("resources/read", "prompts/get")
 _BEST_EFFORT_S = 3
 
 Message = dict[str, Any]
@@ -69,6 +72,14 @@ class Transport(ABC):
     opened = False
     alive = True
 
+    async def start(self) -> None:
+        """Connect, before the handshake."""
+        return
+
+    async def open_stream(self) -> None:
+        """Start to receive what the server sends by itself, where that needs a request."""
+        return
+
     @abstractmethod
     async def request(self, request: Message, options: RequestOptions) -> Message:
         """Send a request once, and give its reply."""
@@ -93,10 +104,9 @@ def notification(method: str, **params: Any) -> Message:
     return {"jsonrpc": "2.0", "method": method, "params": params}
 
 
-def parse_messages(text: str | bytes) -> list[Message]:
-    """Parse one message, or the batch that 2025-03-26 allows. Raises `BadJson`."""
-    found = jsontext.loads(text)
-    return [one for one in (found if isinstance(found, list) else [found]) if isinstance(one, dict)]
+def is_request(message: Message) -> bool:
+    has_id = isinstance(message.get("id"), int | str)
+    return has_id and "jsonrpc" in message and not is_reply(message)
 
 
 def is_reply(message: Message) -> bool:
@@ -119,19 +129,25 @@ async def best_effort(step: Awaitable[None]) -> None:
         await asyncio.wait_for(step, _BEST_EFFORT_S)
 
 
-def error_in(reply: Any) -> Answered | None:
+def error_in(reply: Any, method: str) -> Answered | None:
     """The JSON-RPC error in a reply, if it holds one."""
-    if not (isinstance(reply, dict) and isinstance(error := reply.get("error"), dict)):
+    error = reply.get("error") if isinstance(reply, dict) else None
+    # Some servers write an empty error beside a result, and some write an error as plain text.
+    if not error:
         return None
-    code, body = error.get("code"), jsontext.dumps(error).decode()
+    code, body = (
+        error.get("code") if isinstance(error, dict) else None,
+        jsontext.dumps(error).decode(),
+    )
+    is_failure = code in _FAILURES or (method in _FAIL_WITH_ANY_CODE and code not in _REFUSALS)
     # An error has no id only when the request could not be read.
-    if code in _FAILURES and reply.get("id") is not None:
+    if is_failure and reply.get("id") is not None:
         return ToolFailed(400, body)
     return Answered(400 if code in _REFUSALS + _FAILURES else 500, body)
 
 
-def result_of(reply: Message) -> Message:
-    if error := error_in(reply):
+def result_of(reply: Message, method: str) -> Message:
+    if error := error_in(reply, method):
         raise error
     if not isinstance(result := reply.get("result"), dict):
         raise malformed()

@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 
 from connectors.base import SendError
 from connectors.mcp import protocol
+from connectors.mcp.framing import Found
 from connectors.mcp.protocol import Message, NotificationHandler, RequestOptions
 from runtime import background
 
+# How long a doubtful reply is held, in case the real one follows.
+DOUBT_S = 0.5
 # Notifications past this many are dropped, so that a slow listener does not block the server.
 _MAX_BACKLOG = 1000
 _MAX_ELICITATIONS = 16
@@ -24,15 +27,16 @@ class Pending:
 
     request: Message
     options: RequestOptions
-    inbox: asyncio.Queue[Message | SendError] = field(default_factory=asyncio.Queue)
+    inbox: asyncio.Queue[Message | Exception] = field(default_factory=asyncio.Queue)
     # The server's elicitations that are being answered, by their ids.
     elicitations: dict[int | str, asyncio.Future[None]] = field(default_factory=dict)
+    doubtful: Found | None = None
 
     async def reply(self) -> Message:
         """Pass notifications to the handler until the reply comes."""
         while True:
             message = await self.inbox.get()
-            if isinstance(message, SendError):
+            if isinstance(message, Exception):
                 raise message
             if protocol.is_reply(message):
                 return message
@@ -42,6 +46,22 @@ class Pending:
     def notify(self, message: Message) -> None:
         if self.inbox.qsize() < _MAX_BACKLOG:
             self.inbox.put_nowait(message)
+
+    def hold(self, reply: Found) -> None:
+        """Keep a doubtful reply for a short time. The latest that can be read is used."""
+        if self.doubtful is None:
+            asyncio.get_running_loop().call_later(DOUBT_S, self._use_doubtful)
+        elif reply.broken:
+            return
+        self.doubtful = reply
+
+    def fail(self, cause: Exception) -> None:
+        self._use_doubtful()
+        self.inbox.put_nowait(cause)
+
+    def _use_doubtful(self) -> None:
+        if reply := self.doubtful:
+            self.inbox.put_nowait(protocol.malformed() if reply.broken else reply.message)
 
 
 class Router:
@@ -73,19 +93,19 @@ class Router:
 
     def fail(self, cause: SendError) -> None:
         for pending in (*self._pending.values(), *self._listeners):
-            pending.inbox.put_nowait(cause)
+            pending.fail(cause)
 
-    def find(self, request_id: object) -> Pending | None:
+    def _find(self, request_id: object) -> Pending | None:
         return self._pending.get(protocol.id_text(request_id))
 
-    async def dispatch(self, message: Message, origin: Pending | None = None) -> None:
+    async def receive(self, found: Found, origin: Pending | None = None) -> None:
         """Handle one message. `origin` is the request on whose own stream it came, if any."""
-        if protocol.is_reply(message):
-            if pending := self.find(message.get("id")):
-                pending.inbox.put_nowait(message)
+        message = found.message
+        if found.broken or protocol.is_reply(message):
+            self._on_reply(found)
             return
         match message:
-            case {"method": str(), "id": int() | str()}:
+            case _ if protocol.is_request(message):
                 await self._on_request(message, origin)
             case {"method": protocol.CANCELLED, "params": {"requestId": int() | str() as key}}:
                 for pending in self._pending.values():
@@ -95,15 +115,31 @@ class Router:
                 if origin.options.handler:
                     await origin.options.handler(message)
             case {"method": protocol.PROGRESS, "params": {"progressToken": token}}:
-                if pending := self.find(token):
-                    pending.notify(message)
+                if target := self._find(token):
+                    target.notify(message)
             case {"method": str(method)} if method.endswith("/list_changed"):
                 for pending in (*self._pending.values(), *self._listeners):
                     pending.notify(message)
 
+    def _on_reply(self, found: Found) -> None:
+        pending = self._find(found.message.get("id"))
+        if found.message.get("id") is None and found.message.get("error") and not found.doubtful:
+            # An error without an id may be about a notification. None precedes the handshake.
+            first = next(iter(self._pending.values()), None)
+            if (
+                first
+                and first.request["method"] in protocol.HANDSHAKES
+                and "jsonrpc" in found.message
+            ):
+                pending = first
+        if pending and found.doubtful:
+            pending.hold(found)
+        elif pending:
+            pending.inbox.put_nowait(found.message)
+
     async def _on_request(self, request: Message, origin: Pending | None) -> None:
         request_id, method = request["id"], request["method"]
-        if (ours := self.find(request_id)) and ours.request["method"] == method:
+        if (ours := self._find(request_id)) and ours.request["method"] == method:
             return  # The server printed our own request. It could print an answer to it too.
         if method == "ping":
             await self._respond(request_id, result={})
@@ -122,9 +158,10 @@ class Router:
         [pending] = candidates
         if pending.options.answer is None:
             return "The client that made this call cannot answer questions."
-        if len(pending.elicitations) >= _MAX_ELICITATIONS or request["id"] in pending.elicitations:
+        if len(pending.elicitations) >= _MAX_ELICITATIONS:
             return "This call already has too many unanswered questions."
-        pending.elicitations[request["id"]] = background.spawn(self._elicit(request, pending))
+        if request["id"] not in pending.elicitations:  # It may also have been printed in a log.
+            pending.elicitations[request["id"]] = background.spawn(self._elicit(request, pending))
         return None
 
     async def _elicit(self, request: Message, pending: Pending) -> None:

@@ -1,13 +1,14 @@
 """An MCP client session, in whichever revision of the protocol the server supports."""
 
 import asyncio
+import re
+import secrets
 from itertools import count
 
-from connectors.base import Answered, NotSent
+from connectors.base import Answered, PerhapsSent
 from connectors.mcp import protocol
 from connectors.mcp.protocol import (
     DEFAULT_OPTIONS,
-    SESSION_REVISIONS,
     STATELESS_REVISION,
     Message,
     NotificationHandler,
@@ -22,25 +23,24 @@ _STATELESS_META = {
     "io.modelcontextprotocol/clientInfo": _CLIENT,
 }
 _CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+# The elicitation capability as each revision writes it. Some servers refuse a later form.
+_ELICITATION: dict[str, Message] = {"2025-11-25": {"form": {}, "url": {}}, "2025-06-18": {}}
+_OLDEST_DRAFT = "2024-10-07"
 
 
 class Session:
     def __init__(self, transport: Transport, elicits: bool = False) -> None:
         self.transport, self._elicits = transport, elicits
-        self._ids = count(1)
+        # A random start keeps the ids apart from those of other messages in a server's logs.
+        self._ids = count(10**6 + secrets.randbelow(10**9))
         # What the server declared in the handshake.
         self.capabilities: Message = {}
 
-    async def open(self, *, stateless_first: bool) -> None:
-        first, second = self._initialize, self._discover
-        if stateless_first:
-            first, second = second, first
-        try:
-            result = await first()
-        except Answered as error:
-            if error.status == 401:  # The other handshake's error could hide this one.
-                raise
-            result = await second()
+    async def open(self, revision: str) -> None:
+        """Shake hands. The server may choose an older revision than the one that is proposed."""
+        await self.transport.start()
+        is_stateless = revision == STATELESS_REVISION
+        result = await (self._discover() if is_stateless else self._initialize(revision))
         self.transport.opened = True
         if isinstance(capabilities := result.get("capabilities"), dict):
             self.capabilities = capabilities
@@ -60,12 +60,11 @@ class Session:
         try:
             reply = await self.transport.request(request, options)
         except asyncio.CancelledError:
-            # Without a session, closing the connection already cancels the request.
-            if self.transport.opened and self.transport.stateful:
+            if self.transport.opened:
                 cancelled = protocol.notification(protocol.CANCELLED, requestId=request_id)
                 background.spawn(protocol.best_effort(self.transport.notify(cancelled)))
             raise
-        return protocol.result_of(reply)
+        return protocol.result_of(reply, method)
 
     async def listen(self, handler: NotificationHandler) -> None:
         """Receive notifications of changes to the list of tools, until the server stops."""
@@ -89,17 +88,23 @@ class Session:
                 return result
         raise Answered(400, f"It does not speak MCP {STATELESS_REVISION}.")
 
-    async def _initialize(self) -> Message:
-        self.transport.revision = None
-        ours: Message = {"elicitation": {"form": {}, "url": {}}} if self._elicits else {}
-        hello = {
-            "protocolVersion": SESSION_REVISIONS[0],
-            "capabilities": ours,
-            "clientInfo": _CLIENT,
-        }
-        result = await self.request("initialize", {"protocolVersion": SESSION_REVISIONS[0]} | hello)
-        if result.get("protocolVersion") not in SESSION_REVISIONS:
-            raise NotSent("it speaks no revision of MCP that the gateway does", transient=False)
+    async def _initialize(self, proposed: str) -> Message:
+        elicits = self._elicits and proposed in _ELICITATION
+        ours = {"elicitation": _ELICITATION[proposed]} if elicits else {}
+        hello = {"protocolVersion": proposed, "capabilities": ours, "clientInfo": _CLIENT}
+        result = await self.request("initialize", hello)
+        if not _is_session_revision(result.get("protocolVersion")):
+            raise PerhapsSent("it speaks no revision of MCP that the gateway does", transient=False)
         self.transport.revision = result["protocolVersion"]
-        await self.transport.notify(protocol.notification("notifications/initialized"))
+        # Some servers refuse this notification, or never answer its POST, and work all the same.
+        initialized = protocol.notification("notifications/initialized")
+        await protocol.best_effort(self.transport.notify(initialized))
+        await self.transport.open_stream()
         return result
+
+
+def _is_session_revision(revision: object) -> bool:
+    """Drafts between the published revisions count too, since their calls are the same."""
+    if not (isinstance(revision, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", revision, re.ASCII)):
+        return False
+    return _OLDEST_DRAFT <= revision < STATELESS_REVISION

@@ -7,13 +7,14 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from connectors.base import AccountAuth, Config, Credential, Variable
 from connectors.egress import WebUrl
-from connectors.http.specs import Auth, Headers, HttpConfig
+from connectors.http.specs import Auth, ExtraAuth, Headers, HttpConfig
 from connectors.http.tls import Tls
 from connectors.mcp import placeholders
 from runtime.specs import Count, FieldError
 
 _GOES_WITH = {
     "auth": "url",
+    "extra_auth": "url",
     "headers": "url",
     "tls": "url",
     "cwd": "command",
@@ -30,6 +31,7 @@ def _words(command: Any) -> Any:
 class McpConfig(Config):
     url: WebUrl | None = Field(None, description="The server's streamable HTTP or SSE endpoint.")
     auth: Auth | None = None
+    extra_auth: ExtraAuth = Field([])
     headers: Headers = Field({}, description="Sent with every request.")
     tls: Tls | None = None
     command: Annotated[list[str], BeforeValidator(_words)] = Field(
@@ -68,7 +70,11 @@ class McpConfig(Config):
 
     def over_http(self) -> HttpConfig:
         return HttpConfig.model_construct(
-            base_url=self.url or "", auth=self.auth, headers=self.headers, tls=self.tls
+            base_url=self.url or "",
+            auth=self.auth,
+            extra_auth=self.extra_auth,
+            headers=self.headers,
+            tls=self.tls,
         )
 
     def origin(self) -> str:

@@ -8,10 +8,9 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import IO
 
-from django.conf import settings
-
 from connectors.base import NotSent, PerhapsSent, SendError
-from connectors.mcp import protocol
+from connectors.http import proxies
+from connectors.mcp import framing
 from connectors.mcp.protocol import (
     Message,
     NotificationHandler,
@@ -21,10 +20,21 @@ from connectors.mcp.protocol import (
 )
 from connectors.mcp.router import Router
 from connectors.redaction import Redactor
-from runtime import jsontext
+from runtime import background, jsontext
 from runtime.formatting import printable
 
-INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
+INHERITED = (
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "TMPDIR",
+    *proxies.VARIABLES,
+)
+PROCESS_ENDED = "its process ended"
 # The watchdog leads the process group of the server and its children, and kills the group when its
 # input closes. That happens whenever the gateway ends, even by SIGKILL.
 _WATCHDOG = "trap '' TERM; read _; sleep 0.3; kill -s TERM 0; sleep 2; kill -s KILL 0"
@@ -42,6 +52,7 @@ class StdioTransport(Transport):
         self._env = {name: os.environ[name] for name in INHERITED if name in os.environ} | {**env}
         self._router = Router(self.notify)
         self._stderr = b""
+        self._started = False
 
     async def start(self) -> None:
         loop, pipe, null = asyncio.get_running_loop(), subprocess.PIPE, subprocess.DEVNULL
@@ -56,13 +67,22 @@ class StdioTransport(Transport):
             raise
         assert child.stdin
         self._input, _ = await loop.connect_write_pipe(asyncio.Protocol, child.stdin)
+        self._started = True
         self._stderr_task = asyncio.create_task(self._collect_stderr(await _reader(child.stderr)))
         self._stdout_task = asyncio.create_task(self._read(await _reader(child.stdout)))
 
     async def request(self, request: Message, options: RequestOptions) -> Message:
+        if not self.alive or self._input.is_closing():
+            self.alive = False
+            raise SessionExpired if self.opened else PerhapsSent(PROCESS_ENDED)
         self._write(request)
         with self._router.track(request, options) as pending:
-            return await pending.reply()
+            try:
+                return await pending.reply()
+            except PerhapsSent:
+                # After a broken reply the next call gets a new process.
+                self.alive = False
+                raise
 
     async def notify(self, message: Message) -> None:
         self._write(message)
@@ -72,29 +92,27 @@ class StdioTransport(Transport):
             await self._router.listen(handler)
 
     async def close(self) -> None:
-        self._end(PerhapsSent("its process was stopped"))
+        if self._started:
+            self._end(PerhapsSent("its process was stopped"))
+            # The tasks read until the process has ended, so they must outlive this object.
+            background.spawn(asyncio.wait([self._stdout_task, self._stderr_task]))
 
     def _write(self, message: Message) -> None:
-        if not self.alive or self._input.is_closing():
-            self.alive = False
-            raise SessionExpired
-        self._input.write(jsontext.dumps(message) + b"\n")
+        if not self._input.is_closing():
+            self._input.write(jsontext.dumps(message) + b"\n")
 
     async def _read(self, output: asyncio.StreamReader) -> None:
-        cause = PerhapsSent("its process ended")
+        cause = PerhapsSent(PROCESS_ENDED)
         try:
-            while line := await output.readline():
-                for message in _messages(line):
-                    await self._router.dispatch(message)
+            async for found in framing.read_messages(output):
+                await self._router.receive(found)
             if not self._watchdog_pipe.closed:
                 self.alive = False
                 await asyncio.wait([self._stderr_task], timeout=0.2)
                 text = printable(self._redact(self._stderr.decode(errors="replace").strip()))
                 log.warning("The MCP server %s ended. %s", self._command[0], text[-_MAX_LOGGED:])
-        except jsontext.BadJson:
-            cause = protocol.malformed()
-        except ValueError:
-            cause = PerhapsSent("its reply is larger than the limit", transient=False)
+        except PerhapsSent as error:
+            cause = error
         finally:
             self._end(cause)
 
@@ -108,16 +126,6 @@ class StdioTransport(Transport):
         self._input.close()
         self._watchdog_pipe.close()
         self._router.fail(cause)
-
-
-def _messages(line: bytes) -> list[Message]:
-    """Ignore stray output, but raise for a broken reply, whose call would otherwise hang."""
-    try:
-        return protocol.parse_messages(line)
-    except jsontext.BadJson:
-        if line.startswith(b"{") and b'"jsonrpc"' in line:
-            raise
-        return []
 
 
 def _spawn(
@@ -145,7 +153,7 @@ def _spawn(
 
 
 async def _reader(pipe: IO[bytes] | None) -> asyncio.StreamReader:
-    reader = asyncio.StreamReader(limit=settings.REACH_MAX_REPLY_BYTES)
+    reader = asyncio.StreamReader()
     await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(reader), pipe
     )

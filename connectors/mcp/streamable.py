@@ -1,179 +1,195 @@
 """The streamable HTTP transport."""
 
 import asyncio
+import re
 from base64 import b64encode
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from time import monotonic
 from typing import Any
 
 import aiohttp
-from yarl import URL
 
-from connectors.base import Answered, NotSent, PerhapsSent, SendError, ToolFailed
+from connectors.base import Answered, NotSent, PerhapsSent, SendError
 from connectors.http import client, replies, streams, styles
-from connectors.http.access import Access
-from connectors.http.challenges import required_scope
 from connectors.http.streams import EVENTS, Position
-from connectors.mcp import protocol
+from connectors.mcp import framing, protocol
+from connectors.mcp.framing import Found
+from connectors.mcp.http_transport import (
+    GET_HEADERS,
+    POST_HEADERS,
+    HttpTransport,
+    messages_in_event,
+)
 from connectors.mcp.protocol import (
-    DEFAULT_OPTIONS,
     STATELESS_REVISION,
     Message,
     NotificationHandler,
     RequestOptions,
-    SessionExpired,
-    Transport,
 )
-from connectors.mcp.router import Pending, Router
-from runtime import jsontext
+from connectors.mcp.router import DOUBT_S, Pending
 
 _SESSION = "Mcp-Session-Id"
-_POST = {"Content-Type": "application/json", "Accept": f"application/json, {EVENTS}"}
 # The parameter that each method repeats in the Mcp-Name header.
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_STARTS_AS_EVENTS = re.compile(rb"(\xef\xbb\xbf)?\s*+(data|event|id|retry)?:")
+_STARTS_AS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*+(\[\s*+)?\{")
+# Some servers send the headers of the GET stream only with its first event.
+_STREAM_HEADERS_S = 0.25
 
 
-class HttpTransport(Transport):
+class StreamableTransport(HttpTransport):
     stateful = False
-
-    def __init__(self, url: URL, access: Access, token: str) -> None:
-        self._url, self._access, self._token = url, access, token
-        self._session: dict[str, str] = {}
-        self._router = Router(self.notify)
+    # Reads the GET stream, on which a server with sessions may send anything, even a reply.
+    _stream: asyncio.Task[None] | None = None
+    # Whether that stream worked and then ended, so that the next request opens it again.
+    _reopens_stream = False
 
     async def request(self, request: Message, options: RequestOptions) -> Message:
+        if self._reopens_stream:
+            await self.open_stream()
+        headers = POST_HEADERS
+        if self._stateless:
+            headers = headers | _routing_headers(request, options.params)
         with self._router.track(request, options) as pending:
-            return await self._exchange(pending)
-
-    async def _exchange(self, pending: Pending) -> Message:
-        request, options = pending.request, pending.options
-        headers = _POST | _routing_headers(request, options.params) if self._stateless else _POST
-        try:
+            position = Position()
             async with await self._send("POST", headers, request, options) as response:
-                if request["method"] == "initialize" and _SESSION in response.headers:
-                    self._session, self.stateful = {_SESSION: response.headers[_SESSION]}, True
-                if response.content_type != EVENTS:
-                    return await _whole_reply(response, request["id"])
-                position = Position()
-                reply = await self._read_events(response, position, pending)
-            return reply or await self._resume(position, pending)
-        except aiohttp.ClientError as error:
-            raise client.send_error(error) from None
+                if request["method"] == "initialize" and response.headers.get(_SESSION):
+                    self._headers[_SESSION] = response.headers[_SESSION]
+                    self._has_session = self.stateful = True
+                reply = await self._read_response(response, position, pending)
+            if reply:
+                return reply
+            if position.last_id:
+                return await self._resume(position, pending)
+            if response.status in (202, 204):
+                return await self._reply_on_stream(pending)
+            raise (
+                PerhapsSent(client.CONNECTION_LOST)
+                if response.content_type == EVENTS
+                else protocol.malformed()
+            )
 
     async def notify(self, message: Message) -> None:
-        await self._command("POST", message)
+        # In the stateless revision, closing a request's connection is what cancels it.
+        if not (self._stateless and "method" in message):
+            await super().notify(message)
+
+    async def open_stream(self) -> None:
+        if self._stream is None or self._stream.done():
+            self._reopens_stream, answered = False, asyncio.Event()
+            self._stream = asyncio.create_task(self._read_stream(answered))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(answered.wait(), _STREAM_HEADERS_S)
 
     async def listen(self, handler: NotificationHandler) -> None:
-        with suppress(aiohttp.ClientError):
-            async with await self._send("GET", {"Accept": EVENTS}) as response:
-                await self._read_events(response, Position(), Pending({}, RequestOptions(handler)))
+        await self.open_stream()
+        if self._stream and not self._stream.done():
+            await self._router.listen(handler)
 
     async def close(self) -> None:
-        if self._session and self.alive:
-            self.alive = False
-            await self._command("DELETE", None)
-
-    def change_token(self, token: str) -> bool:
-        self._token = token
-        return True
+        was_alive, self.alive = self.alive, False
+        if self._stream:
+            self._stream.cancel()
+        if self._has_session and was_alive:
+            (await self._send("DELETE", POST_HEADERS)).release()
 
     @property
     def _stateless(self) -> bool:
         return self.revision == STATELESS_REVISION
 
-    async def _command(self, method: str, message: Message | None) -> None:
-        try:
-            (await self._send(method, _POST, message)).release()
-        except aiohttp.ClientError as error:
-            raise client.send_error(error) from None
-
-    async def _send(
-        self,
-        method: str,
-        headers: dict[str, str],
-        message: Message | None = None,
-        options: RequestOptions = DEFAULT_OPTIONS,
-    ) -> aiohttp.ClientResponse:
-        headers = headers | self._session
-        if self.revision:
-            headers["MCP-Protocol-Version"] = self.revision
-        body = None if message is None else jsontext.dumps(message)
-        for _ in range(client.MAX_REDIRECTS + 1):
-            response = await self._access.open(
-                method,
-                self._url,
-                headers,
-                body,
-                is_write=options.is_write,
-                seconds=options.seconds,
-                credential=self._token,
-            )
-            if response.status < 300:
-                return response
-            async with response:
-                location = response.status in (307, 308) and response.headers.get("Location")
-                if options.is_write or not location:
-                    raise await self._refusal(response, method, options.is_write)
-            if (target := client.same_origin(self._url, location)) is None:
-                raise PerhapsSent("it redirected to another origin", transient=False)
-            # The handshake stores the final URL, so that no write has to follow a redirect.
-            self._url = target
-        raise PerhapsSent("it redirected too many times", transient=False)
-
-    async def _refusal(
-        self, response: aiohttp.ClientResponse, method: str, is_write: bool
-    ) -> SendError:
-        # Servers built on the reference code answer 400 for a session that they do not know.
-        # That proves nothing, so it ends the session but does not let a write be sent again.
-        if response.status in (400, 404) and method == "POST" and self.opened:
-            self.alive = False
-            if self._session and (response.status == 404 or not is_write):
-                return SessionExpired()
-        refusal = await replies.refusal(response)
-        if response.status == 403:
-            refusal.required_scope = required_scope(response.headers.get("WWW-Authenticate", ""))
-        if response.status in (400, 404):
-            # The stateless revision sends a running tool's JSON-RPC error under these statuses.
-            error = protocol.error_in(jsontext.loads_or_text(refusal.body))
-            if isinstance(error, ToolFailed) and self.opened:
-                return error
-        return refusal
-
-    async def _read_events(
-        self,
-        response: aiohttp.ClientResponse,
-        position: Position,
-        pending: Pending,
+    async def _read_response(
+        self, response: aiohttp.ClientResponse, position: Position, pending: Pending
     ) -> Message | None:
-        """Read events until the reply comes, or the stream ends."""
-        with suppress(aiohttp.ClientError, UnicodeError):
-            async for _, data in streams.events(response, position=position):
-                for message in _messages(data):
-                    if not protocol.is_reply(message):
-                        await self._router.dispatch(message, pending)
-                    elif _is_reply_to(message, pending.request.get("id")):
+        """Read until the reply comes, or the response ends."""
+        messages = _messages(response, position, self.opened)
+        try:
+            async with aclosing(messages), asyncio.timeout(None) as doubt:
+                async for found in messages:
+                    if not found.doubtful and _is_reply_to(found.message, pending):
                         await _drain(response)
-                        return message
-        return None
+                        return found.message
+                    await self._router.receive(found, pending)
+                    if pending.doubtful and doubt.when() is None:
+                        doubt.reschedule(asyncio.get_running_loop().time() + DOUBT_S)
+        except TimeoutError:
+            if not doubt.expired():
+                raise
+        except aiohttp.ClientError:
+            if not (position.last_id or pending.doubtful):
+                raise PerhapsSent(client.CONNECTION_LOST) from None
+        if pending.doubtful and pending.doubtful.broken:
+            raise protocol.malformed()
+        return pending.doubtful.message if pending.doubtful else None
 
     async def _resume(self, position: Position, pending: Pending) -> Message:
         """Resume the event stream, which a server may close during a long call."""
-        with suppress(aiohttp.ClientError, Answered, NotSent):
+        with suppress(Answered, NotSent):
             while position.last_id and position.last_id.isprintable() and not self._stateless:
                 await asyncio.sleep(max(position.retry_s, 0.05))
-                headers = {"Accept": EVENTS, "Last-Event-ID": position.last_id}
-                async with await self._send("GET", headers) as response:
+                headers = GET_HEADERS | {"Last-Event-ID": position.last_id}
+                # The options give the caller's cookies. A GET cannot repeat the write.
+                async with await self._send("GET", headers, None, pending.options) as response:
+                    if reply := await self._read_response(response, position, pending):
+                        return reply
                     if response.content_type != EVENTS:
                         break
-                    if reply := await self._read_events(response, position, pending):
-                        return reply
         raise PerhapsSent(client.CONNECTION_LOST)
 
+    async def _reply_on_stream(self, pending: Pending) -> Message:
+        if self._stream is None and self._has_session:
+            await self.open_stream()
+        if self._stream is None or self._stream.done():
+            pending.fail(PerhapsSent("it accepted the request but sent no reply"))
+        return await pending.reply()
 
-async def _whole_reply(response: aiohttp.ClientResponse, request_id: int) -> Message:
-    for message in _messages(await replies.read_body(response)):
-        if "method" not in message and _is_reply_to(message, request_id):
-            return message
-    raise protocol.malformed()
+    async def _read_stream(self, answered: asyncio.Event) -> None:
+        started, worked = monotonic(), False
+        try:
+            with suppress(SendError, aiohttp.ClientError):
+                async with await self._send("GET", GET_HEADERS) as response:
+                    answered.set()
+                    try:
+                        async for found in _messages(response, Position(), True):
+                            worked = True
+                            # Without a session id, a request here could be meant for any client.
+                            if self._has_session or not protocol.is_request(found.message):
+                                await self._router.receive(found)
+                    finally:
+                        self._reopens_stream = self.alive and (worked or monotonic() - started > 1)
+        finally:
+            answered.set()
+            self._router.fail(PerhapsSent(client.CONNECTION_LOST))
+
+
+async def _messages(
+    response: aiohttp.ClientResponse, position: Position, opened: bool
+) -> AsyncGenerator[Found]:
+    """The messages in JSON or in events. The first bytes decide, as Content-Type may be wrong."""
+    start = await response.content.readany()
+    if _STARTS_AS_JSON.match(start) or not (
+        _STARTS_AS_EVENTS.match(start) or response.content_type == EVENTS
+    ):
+        body = start + await replies.read_body(response)
+        streams.check_size(len(body))
+        for found in framing.messages_in(body):
+            yield found
+        return
+    chunks = _chunks(start, response)
+    async for name, data in streams.parse_events(chunks, position=position, errors="replace"):
+        if name == "endpoint" and not opened and response.method == "POST":
+            raise Answered(405, "It opened a stream of the HTTP+SSE transport.")
+        for found in messages_in_event(name, data):
+            yield found
+
+
+async def _chunks(chunk: bytes, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    last = chunk
+    while chunk:
+        yield (last := chunk)
+        chunk = await response.content.readany()
+    if last.rstrip().endswith(b"}"):
+        yield b"\n\n"  # Some servers leave out the blank line that ends the last event.
 
 
 async def _drain(response: aiohttp.ClientResponse) -> None:
@@ -184,16 +200,13 @@ async def _drain(response: aiohttp.ClientResponse) -> None:
                 await response.content.wait_eof()
 
 
-def _messages(text: str | bytes) -> list[Message]:
-    try:
-        return protocol.parse_messages(text) if text else []
-    except jsontext.BadJson:
-        raise protocol.malformed() from None
-
-
-def _is_reply_to(reply: Message, request_id: Any) -> bool:
+def _is_reply_to(message: Message, pending: Pending) -> bool:
     """Whether this replies to the request. An error for an unreadable request has no id."""
-    return bool(reply.get("id") == request_id or (reply.get("id") is None and "error" in reply))
+    if not protocol.is_reply(message):
+        return False
+    if message.get("id") is None:
+        return isinstance(message.get("error"), dict)
+    return protocol.id_text(message["id"]) == str(pending.request["id"])
 
 
 def _routing_headers(request: Message, params: dict[str, Any]) -> dict[str, str]:
