@@ -43,10 +43,9 @@ def arguments(sampler: Sampler, item: Node, key: str, entry: Node, auth: Node, f
     for name in PLACEHOLDER.findall(entry["endpoint"]):
         given.setdefault(name, PLAIN)
 
-    needs_fields = any(
-        places[p] in entry["input_schema"].get("required", ()) for p in places if p[0] == "body"
-    )
-    if body.get("content") and (full or body.get("required") or needs_fields):
+    in_body = {entry.get("body_from"), *(places[p] for p in places if p[0] == "body")}
+    needs_body = not in_body.isdisjoint(entry["input_schema"].get("required", ()))
+    if body.get("content") and (full or body.get("required") or needs_body):
         word = entry.get("content_type") or entry.get("body", "json").replace("form", "urlencoded")
         content = body["content"]
         schema = content[next((kind for kind in content if word in kind), next(iter(content)))]
