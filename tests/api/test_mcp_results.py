@@ -1,6 +1,7 @@
 """What `/mcp` gives for a success is accepted by every client, and its files can be fetched."""
 
 import json
+from base64 import b64decode
 
 import httpx
 import jsonschema_rs
@@ -13,7 +14,7 @@ from tests.api.test_mcp import officially
 from tests.harness import Reply
 from tests.harness import mcp as scripted
 from tests.harness.console import session_of
-from tests.harness.mcp_endpoint import call, spelled, words
+from tests.harness.mcp_endpoint import call, post, spelled, words
 from tests.harness.world import schema
 
 STOCK = schema("count", count="integer") | {"additionalProperties": False}
@@ -174,6 +175,23 @@ def test_only_text_is_read_from_a_file(world, body, kind, path, told):
     asked = {"result_ref": reference.json()["data"]["file"], "path": path}
     result = call(world, "reach-read-result", asked)
     assert (told in words(result), result["isError"]) == (True, told.startswith("not"))
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_files_link_is_read_as_a_resource_by_its_owner_alone(world, mode):
+    scan = fetch_file(world, b"%PDF\xff", "application/pdf")[0]["content"][1]["uri"]
+    table = fetch_file(world, "a,b")[0]["content"][1]["uri"]
+
+    async def use(client):
+        return [(await client.read_resource(uri)).contents[0] for uri in (scan, table)]
+
+    binary, text = officially(world, use, mode)
+    other = {"revision": "2025-11-25", "key": world.other_key()}
+    foreign = post(world, "resources/read", {"uri": scan}, **other)
+
+    assert (b64decode(binary.blob), text.text) == (b"%PDF\xff", "a,b")
+    assert "no such file" in foreign.json()["error"]["message"]
+    assert Event.objects.filter(action="file.read", subject=scan.rpartition("/")[2]).count() == 1
 
 
 @pytest.fixture
