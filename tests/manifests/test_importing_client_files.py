@@ -125,7 +125,7 @@ def test_servers_get_legal_and_distinct_names():
 def test_a_file_is_imported_through_to_working_calls(world, tmp_path):
     remote = ScriptedServer(world.upstream)
     (tmp_path / "server.py").write_text(SERVER)
-    headers = {"Authorization": "Bearer letmein"}
+    headers = {"Authorization": "Bearer letmein", "X-App-Key": "abracadabra"}
     servers = {
         "broken": {"command": "no-such-program", "args": ["--token", "swordfish"]},
         "local": {
@@ -145,6 +145,7 @@ def test_a_file_is_imported_through_to_working_calls(world, tmp_path):
         "local_shop_key": "opensesame",
         "remote_key": RANDOM,
         "remote_token": "letmein",
+        "remote_x_app_key": "abracadabra",
     }
     assert not [key for key in keys.values() if key in result.stdout + result.stderr]
     assert "the tools of 2 of 5 servers" in result.stderr
