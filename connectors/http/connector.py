@@ -11,7 +11,7 @@ from typing import Any, Self
 import aiohttp
 from yarl import URL
 
-from connectors.base import Answered, BaseConnector, Credential, NotSent, Outbound
+from connectors.base import Answered, BaseConnector, Credential, NotSent, Outbound, ToolFailed
 from connectors.files import Payload
 from connectors.http import client, cookies, redirects, replies, requests
 from connectors.http.access import Access
@@ -68,6 +68,13 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
         except Answered as error:
             if jar and jar.secrets:
                 error.body = jar.redactor()(error.body)
+            if (
+                error.status == HTTPStatus.UNAUTHORIZED
+                and outbound.token
+                and not target.shares_auth
+            ):
+                # The account's token was not sent, so the executor must not take it as rejected.
+                raise ToolFailed(error.status, error.body) from None
             raise
         finally:
             if jar and jar.is_updated:

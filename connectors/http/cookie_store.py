@@ -64,6 +64,7 @@ class StoredCookies(Cookies):
         """`credentials` are the connector's. A cookie from an earlier login is not returned."""
         super().__init__(origin)
         self._outbound, self._credentials = outbound, credentials
+        self._fields: set[str] = set()
 
     async def fetch(self, deadline: float) -> None:
         setters, connector = resources.get(_Setters), self._outbound.connector
@@ -73,8 +74,9 @@ class StoredCookies(Cookies):
             await setters.was_read.wait()
             if connector in setters.ids:
                 key = self._keys()[1]
-                values, _ = await _run([("HVALS", key), ("EXPIRE", key, IDLE_S)])
-                self.load(keyring.current().decrypt(value.decode()).decode() for value in values)
+                stored, _ = await _run([("HGETALL", key), ("EXPIRE", key, IDLE_S)])
+                self._fields, decrypt = set(map(bytes.decode, stored)), keyring.current().decrypt
+                self.load(decrypt(value.decode()).decode() for value in stored.values())
 
     async def save(self, deadline: float) -> None:
         """Each cookie is a field of its own, so concurrent calls keep each other's changes."""
@@ -83,11 +85,12 @@ class StoredCookies(Cookies):
             return
         (index, key), connector = self._keys(), self._outbound.connector
         encrypt = keyring.current().encrypt
+        expired = self._fields.difference(map(_digest, self._loaded))
         commands = [
             ("SADD", _SETTERS, connector),
             ("ZADD", index, time(), key),
             ("ZRANGE", index, 0, -MAX_SESSIONS - 1),
-            *(("HDEL", key, _digest(name)) for name in deleted),
+            *(("HDEL", key, field) for field in (*expired, *map(_digest, deleted))),
             *(("HSET", key, _digest(name), encrypt(changed[name].encode())) for name in changed),
             ("EXPIRE", key, IDLE_S),
             ("EXPIRE", index, IDLE_S),

@@ -48,8 +48,10 @@ class Cookies:
             return
         pairs = headers.getall("Cookie", [])
         given = {pair.partition("=")[0].strip() for pair in ";".join(pairs).split(";")}
-        found = self._jar.filter_cookies(url).values()
-        if added := [f"{one.key}={one.coded_value}" for one in found if one.key not in given]:
+        found = [one for one in self._jar.filter_cookies(url).values() if one.key not in given]
+        # The jar adds or removes quotes, and an upstream expects each value as it wrote it.
+        written = {(one.key, one.value): one.coded_value for one in self._jar}
+        if added := [f"{c.key}={written.get((c.key, c.value), c.coded_value)}" for c in found]:
             headers["Cookie"] = "; ".join([*pairs, *added])
 
     def take_from(self, response: ClientResponse) -> None:
@@ -73,7 +75,7 @@ class Cookies:
     def _add(self, lines: list[str], url: URL) -> None:
         if self._jar is None:
             # `unsafe` admits an upstream that has an IP address for its host.
-            self._jar = CookieJar(unsafe=True)
+            self._jar = CookieJar(unsafe=True, quote_cookie=False)
         self._jar.update_cookies_from_headers(lines, url)
         for cookie in self._jar:
             if age := cookie["max-age"]:  # A stored cookie needs a fixed end.

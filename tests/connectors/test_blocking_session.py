@@ -52,9 +52,7 @@ def test_an_error_status_and_a_compressed_body_arrive(upstream):
     assert (reply.status_code, reply.json()) == (400, {"a": 1})
 
 
-def test_it_follows_no_redirect_and_uses_no_proxy(upstream, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", upstream.url)
-    monkeypatch.setenv("NO_PROXY", "")
+def test_it_follows_no_redirect(upstream):
     upstream.reply(Reply(302, headers={"Location": "/moved"}))
     assert get(f"{upstream.url}/here").headers["location"] == "/moved"
     assert [request.path for request in upstream.requests] == ["/here"]

@@ -1,5 +1,6 @@
 """Cookies that an HTTP upstream sets."""
 
+import asyncio
 import time
 
 import pytest
@@ -165,6 +166,20 @@ async def test_a_jar_and_an_owners_sessions_are_bounded(world, send, monkeypatch
     for session in ("one",) * 5 + ("two", "three", "one"):
         await send(session)
     assert (sent(world)[4].count("="), "c=3" in sent(world)[4], sent(world)[-1]) == (2, True, None)
+
+
+@in_event_loop
+async def test_an_expired_cookie_leaves_the_store(world, send):
+    async def stored():
+        keys = redis.client().scan_iter("reach:cookies:*", _type="hash")
+        return sum([await redis.client().hlen(key) async for key in keys])
+
+    before = await stored()
+    world.upstream.reply(setting("a=1; Max-Age=1"), setting("b=2"))
+    await send()
+    await asyncio.sleep(1)
+    await send()
+    assert await stored() == before + 1
 
 
 @in_event_loop

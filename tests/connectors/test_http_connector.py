@@ -68,10 +68,9 @@ def test_a_write_sends_the_rest_as_json_under_its_call_id(world):
 
 
 def test_the_callers_credential_and_cookies_never_reach_the_upstream(world):
-    world.upstream.reply(Reply(headers={"Set-Cookie": "who=first"}))
-    name = world.read()
-    world.call(name), world.call(name)
-    assert not {"Authorization", "Cookie"} & set(world.sent[1].headers)
+    body = {"reach_name": world.read()}
+    world.request("POST", "/reach", headers={"Cookie": "who=caller"}, json=body)
+    assert not {"Authorization", "Cookie"} & set(world.sent[0].headers)
 
 
 @pytest.mark.parametrize(

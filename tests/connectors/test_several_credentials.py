@@ -13,6 +13,7 @@ from runtime.errors import ConfigError
 from tests.harness import TESTER, Reply, Upstream
 from tests.harness.accounts import give_account
 from tests.harness.console import Visitor, fresh, page
+from tests.harness.mcp import ScriptedServer, connect, offer
 from tests.harness.world import error
 
 SCHEMES = {
@@ -72,6 +73,26 @@ def test_an_extra_credential_goes_beside_a_connected_account(world):
     headers = world.sent[0].headers
     assert headers["Authorization"] == f"Bearer {token}"
     assert headers["X-API-Key"] == f"value-{world.name}"
+
+
+def test_a_profiles_401_leaves_the_account_connected(world):
+    profiles = {"p": {"anonymous": True}}
+    world.connector(auth={"type": "user_token", "shared": True}, profiles=profiles)
+    give_account(world, None)
+    world.upstream.reply(Reply(401), Reply())
+    assert error(world.call(world.read("open", profile="p"))) == "UPSTREAM_ERROR"
+    assert (world.call(world.read())["code"], "Authorization" in world.sent[0].headers) == (
+        0,
+        False,
+    )
+
+
+def test_an_mcp_server_gets_all_credentials(world):
+    server = ScriptedServer(world.upstream)
+    extra = [{"type": "api_key", "header": name, "secret": world.name} for name in ("X-A", "X-B")]
+    enter_secrets(connect(world, url=server.url, extra_auth=extra))
+    assert world.call(offer(world))["code"] == 0
+    assert all(r.headers["X-A"] == r.headers["X-B"] == f"value-{world.name}" for r in world.sent)
 
 
 def test_an_a2a_agent_gets_all_credentials(world):

@@ -243,7 +243,7 @@ def test_markup_in_a_description_is_kept():
     [
         ({"get": {"$ref": "pet.yaml"}}, "was not read"),
         ({"trace": {}}, "method"),
-        ({"get": {"servers": [{"url": "https://files.example.com"}]}}, "files.example.com"),
+        ({"get": {"servers": [{"url": "ftp://files.example.com"}]}}, "http://"),
     ],
 )
 def test_an_operation_that_cannot_be_imported_is_named_with_its_reason(item, reason):
