@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from connectors.base import Answered, Discovery, PerhapsSent, SendError
 from connectors.mcp import entries, tools
-from connectors.mcp.protocol import Message, malformed
+from connectors.mcp.protocol import METHOD_NOT_FOUND, Message, malformed
 from connectors.mcp.session import Session
 from connectors.mcp.specs import McpConfig
 from runtime import jsontext
@@ -15,7 +15,6 @@ MAX_PAGES = 1000
 MAX_ITEMS = 20_000
 # For each list but that of the tools, so that a server's silence does not lose the other lists.
 LIST_S = 15
-_METHOD_NOT_FOUND = -32601
 
 
 class _Kind(NamedTuple):
@@ -82,7 +81,7 @@ def _add(found: Discovery, kind: _Kind, items: list[Any]) -> None:
 def _is_unknown_method(error: SendError) -> bool:
     """Many servers declare resources, and have only one of the two lists."""
     body = jsontext.loads_or_text(error.body) if isinstance(error, Answered) else None
-    return isinstance(body, dict) and body.get("code") == _METHOD_NOT_FOUND
+    return isinstance(body, dict) and body.get("code") == METHOD_NOT_FOUND
 
 
 async def _list_in_time(session: Session, kind: _Kind) -> list[Any]:
