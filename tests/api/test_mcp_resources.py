@@ -347,3 +347,10 @@ def test_a_server_may_ask_the_user_before_it_gives_a_prompt_or_a_resource(world,
 
     assert through_gateway(world, use, mode) == ("Kim", "Kim")
     assert "cannot show" in read(world, GUIDE["uri"])["message"]
+
+
+def test_the_servers_own_not_found_is_passed_on_and_not_retried(world, imported):
+    imported.answers["resources/read"] = {"code": -32002, "message": "No such page"}
+    failed = read(world, "t://docs/none", revision="2025-11-25")
+    assert (failed["code"], "No such page" in failed["message"]) == (-32002, True)
+    assert len(imported.asked) == 1
