@@ -87,13 +87,15 @@ def test_the_origin_covers_wherever_tokens_go(gateway):
 def test_concurrent_calls_each_go_out_with_their_own_persons_token(world, kim, key):
     lee, name = world.member(), world.read()
     tokens = {key: give_account(world, kim), world.sign_in(lee): give_account(world, lee)}
-    world.upstream.reply(Reply(headers={"Set-Cookie": "login=1"}))
+    world.upstream.reply(lambda sent: Reply(headers={"Set-Cookie": f"login={bearers([sent])[0]}"}))
     keys = list(tokens) * 10
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: world.call(name, {"n": n}, key=keys[n]), range(20)))
     in_order = sorted(world.sent, key=lambda request: int(request.query["n"]))
     assert bearers(in_order) == [tokens[one] for one in keys]
-    assert not any("Cookie" in request.headers for request in world.sent)
+    returned = [request for request in world.sent if "Cookie" in request.headers]
+    assert returned
+    assert [r.headers["Cookie"] for r in returned] == [f"login={t}" for t in bearers(returned)]
 
 
 @pytest.mark.parametrize("place", ["header", "query", "cookie"])
