@@ -32,7 +32,10 @@ async def authenticate(request: HttpRequest) -> tuple[Snapshot, Caller]:
         record_use(caller.key_id)
         if context := request.META.get("HTTP_REACH_CONTEXT"):
             caller = await delegation.join_chain(config, caller, context)
-        return config, caller.naming(request.META.get("HTTP_REACH_SESSION_ID"))
+        if session := request.META.get("HTTP_REACH_SESSION_ID"):
+            # Django reads a header as Latin-1, and clients write UTF-8.
+            caller = caller.naming(session.encode("latin-1").decode(errors="replace"))
+        return config, caller
     await audit_rejection(request, credential)
     raise Refusal(
         Code.UNAUTHENTICATED,

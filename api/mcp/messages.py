@@ -135,7 +135,7 @@ class McpRequest:
     @property
     def session_id(self) -> Id | None:
         given = self.meta.session_id
-        return self.http.META.get("HTTP_REACH_SESSION_ID") if given is None else given
+        return (self.caller.named_session or None) if given is None else given
 
     @property
     def cache_hints(self) -> Message:

@@ -35,7 +35,7 @@ def is_held(world, name=None, **options):
 
 
 def named(world, path, name):
-    return world.request("GET", path, headers={"Reach-Session-Id": name})
+    return world.request("GET", path, headers={"Reach-Session-Id": name.encode()})
 
 
 def test_a_label_holds_from_the_next_call_in_every_process(world, secret, second_web):
@@ -101,8 +101,8 @@ def test_a_replay_labels_its_session(world, secret):
 def test_a_stored_result_labels_the_session_that_reads_it(world, secret):
     world.upstream.reply(Reply(json=["x" * 20_000]))
     summary = world.call(secret, path="/execute", **session("a"))
-    named(world, f"/results/{summary['metadata']['result_ref']}", "b").raise_for_status()
-    assert is_held(world, "b")
+    named(world, f"/results/{summary['metadata']['result_ref']}", "会话").raise_for_status()
+    assert is_held(world, "会话")
 
 
 def test_a_file_in_the_arguments_holds_that_very_call(world, secret):
