@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from django.apps import apps
 from django.contrib.auth.models import Group, User
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
 from accounts import team_limits, team_rights
 from accounts.providers.models import IdentityProvider
 from audit.models import CallRecord, Rollup
 from runtime.actors import Actor, Row
+
+_TICKET_VERBS = ("decide", "confirm")
 
 
 class PersonActor(Actor):
@@ -19,8 +22,9 @@ class PersonActor(Actor):
         self.user, self.name = user, user.get_username()
 
     def may(self, verb: str, model: type[Model]) -> bool:
-        # No permission covers people, groups and providers, or the tickets that name a group.
-        if model in (User, Group, IdentityProvider) or verb == "decide":
+        if verb in _TICKET_VERBS:  # Each ticket says who decides it.
+            return False
+        if model in (User, Group, IdentityProvider):  # No permission covers these.
             return self.user.is_active and self.user.is_superuser
         meta = (CallRecord if model is Rollup else model)._meta
         verbs = ("view", "change") if verb == "view" else (verb,)
@@ -35,17 +39,35 @@ class PersonActor(Actor):
             return rows
         if not self.user.is_active:
             return rows.none()
+        kind = rows.model._meta.model_name
+        if kind == "ticketrequirement":
+            return rows.filter(self._requirements(verb))
+        if kind == "ticket" and verb in _TICKET_VERBS:
+            return rows.filter(self._tickets(verb))
         allowed = team_rights.row_filter(self.user, verb, rows.model)
-        if rows.model._meta.model_name == "ticket" and verb in ("view", "decide"):
-            allowed = self._tickets(allowed, verb)
+        if kind == "ticket" and verb == "view":
+            allowed |= self._tickets("decide")
         return rows.filter(allowed)
 
     def check_entries(self, model: type[Model], revisions: Sequence[tuple[Any, Any]]) -> None:
         team_limits.check_entries(self.user, model, revisions)
 
-    def _tickets(self, of_teams: Q, verb: str) -> Q:
-        """The groups that a ticket names decide it. If it names none, approvers and teams do."""
+    def _tickets(self, verb: str) -> Q:
+        # The approvals package imports this one, so its models are looked up by name.
+        requirements = apps.get_model("approvals", "TicketRequirement").objects
+        return Q(Exists(requirements.filter(self._requirements(verb), ticket=OuterRef("pk"))))
+
+    def _requirements(self, verb: str) -> Q:
+        """The requirements for which this person's confirmation, or else their decision, counts."""
+        if verb == "confirm":
+            return Q(by_user=True, ticket__user=self.name)
+        if self.user.is_superuser:
+            return Q(by_user=False)
         allowed = Q(groups__has_any_keys=[group.name for group in self.user.groups.all()])
         if self.user.has_perm("approvals.decide_ticket"):
             allowed |= Q(groups=[])
-        return allowed | (of_teams & Q(groups=[]) if verb == "decide" else of_teams)
+        # A team decides what its own capability requires, and never what an operator's rule does.
+        ticket = apps.get_model("approvals", "Ticket")
+        of_teams = ticket.objects.filter(team_rights.row_filter(self.user, "decide", ticket))
+        allowed |= Q(Exists(of_teams.filter(pk=OuterRef("ticket"))), groups=[], rule="")
+        return Q(allowed, by_user=False)

@@ -4,14 +4,14 @@ from uuid import UUID
 
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 from django.dispatch import Signal
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.actors import PersonActor
-from approvals.models import Ticket, TicketState
+from approvals.models import UNMET, Ticket, TicketRequirement, TicketState
 from audit.masking import mask_text
 from audit.writer import record_event
 from runtime.actors import GATEWAY, Actor, Forbidden
@@ -24,9 +24,18 @@ ticket_closed = Signal()
 
 
 def decide(
-    ticket_id: UUID | str, *, approve: bool, comment: str = "", actor: PersonActor
+    ticket_id: UUID | str,
+    *,
+    approve: bool,
+    comment: str = "",
+    actor: PersonActor,
+    by_user: bool = False,
 ) -> Ticket:
-    """Record one person's decision. One rejection closes the ticket, and so does a quorum."""
+    """Record one person's decision, which counts for each requirement that they are eligible for.
+
+    One rejection closes the ticket, and so does meeting every requirement. With `by_user`, the
+    person confirms or refuses their own call. Only a page of their browser session may pass that.
+    """
     if len(comment) > MAX_COMMENT or "\0" in comment:
         raise ConfigError(
             _("A comment is text of at most %d characters.") % MAX_COMMENT, ("comment",)
@@ -35,34 +44,47 @@ def decide(
         ticket = Ticket.objects.select_for_update().filter(pk=ticket_id).first()
         if ticket is None:
             raise ConfigError(_("There is no ticket %s.") % ticket_id)
-        if error := decision_error(ticket, actor):
+        if error := decision_error(ticket, actor, by_user=by_user):
             raise error
         ticket.votes.create(
             person=actor.user, username=actor.name, approve=approve, comment=comment
         )
         action = "ticket.approve" if approve else "ticket.reject"
-        record_event(actor, action, str(ticket.pk), comment=mask_text(comment))
+        details = {"by_user": True} if by_user else {}
+        record_event(actor, action, str(ticket.pk), comment=mask_text(comment), **details)
         if not approve:
             _close(ticket, TicketState.REJECTED)
-        elif ticket.votes.count() >= ticket.quorum:
+            return ticket
+        _eligible_for(ticket, actor, by_user).update(approvals=F("approvals") + 1)
+        if not ticket.requirements.filter(UNMET).exists():
             _close(ticket, TicketState.APPROVED)
     return ticket
 
 
-def decision_error(ticket: Ticket, actor: PersonActor) -> ConfigError | None:
+def decision_error(
+    ticket: Ticket, actor: PersonActor, *, by_user: bool = False
+) -> ConfigError | None:
     """The reason why this person cannot decide this ticket now, if there is one."""
-    if not actor.may_on("decide", ticket):
-        groups = _(" or ").join(ticket.groups) or "approvers"
-        return Forbidden(_("Only a member of %s may decide this ticket.") % groups)
+    if not _eligible_for(ticket, actor, by_user).exists():
+        of_approvers = ticket.requirements.filter(by_user=False)
+        groups = dict.fromkeys(name for one in of_approvers for name in one.deciding_groups)
+        if by_user or not groups:
+            message = _("Only the person who made this call can confirm it, on their own page.")
+            return Forbidden(message)
+        return Forbidden(_("Only a member of %s may decide this ticket.") % _(" or ").join(groups))
     if ticket.state != TicketState.OPEN:
         return ConfigError(_("This ticket is already %s.") % _(ticket.state))
     if Ticket.objects.filter(pk=ticket.pk, expires_at__lte=Now()).exists():
         return ConfigError(_("This ticket has expired."))
-    if is_on_behalf_of(ticket, actor.user):
+    if not by_user and is_on_behalf_of(ticket, actor.user):
         return Forbidden(_("This call was made on your behalf, so someone else must decide it."))
     if ticket.votes.filter(person__in=accounts_of(actor.user)).exists():
         return ConfigError(_("You have already approved this ticket; it needs someone else too."))
     return None
+
+
+def _eligible_for(ticket: Ticket, actor: PersonActor, by_user: bool) -> QuerySet[TicketRequirement]:
+    return actor.restrict(ticket.requirements.all(), "confirm" if by_user else "decide")
 
 
 def may_see_unmasked(ticket: Ticket, actor: PersonActor) -> bool:

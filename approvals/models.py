@@ -1,4 +1,4 @@
-"""Approval tickets, and the votes on them."""
+"""Approval tickets, what each one requires, and the votes on them."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from django.db import models
 
 from acl.models import Owned
 from runtime import keyring
+from runtime.models import InternalModel
 
 
 class TicketState(models.TextChoices):
@@ -30,10 +31,9 @@ class Ticket(Owned):
     session_id = models.TextField()
     trace_id = models.TextField()
     encrypted_arguments = models.TextField()
-    # The condition that asked for approval; empty when every call needs it.
-    condition = models.TextField()
-    groups = models.JSONField()
-    quorum = models.PositiveIntegerField()
+    # Its session's labels when it opened, each with the id and the capability of the call that
+    # brought it.
+    labels = models.JSONField(default=dict)
     created_at = models.DateTimeField(db_index=True)
     expires_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True)
@@ -55,6 +55,33 @@ class Ticket(Owned):
     def arguments(self) -> dict[str, Any]:
         """The arguments exactly as they will be sent."""
         return msgspec.json.decode(keyring.current().decrypt(self.encrypted_arguments), type=dict)
+
+
+class TicketRequirement(InternalModel):
+    """One `acl.requirements.Requirement` of a ticket, which is approved when all are met."""
+
+    ticket = models.ForeignKey(Ticket, models.CASCADE, related_name="requirements")
+    rule = models.TextField()
+    when = models.TextField()
+    by_user = models.BooleanField()
+    groups = models.JSONField()
+    quorum = models.PositiveIntegerField()
+    # How many people have approved who were eligible for it when they did.
+    approvals = models.PositiveIntegerField()
+
+    class Meta(InternalModel.Meta):
+        ordering = ["pk"]
+
+    @property
+    def is_met(self) -> bool:
+        return self.approvals >= self.quorum
+
+    @property
+    def deciding_groups(self) -> list[str]:
+        return list(self.groups or ["approvers"])
+
+
+UNMET = models.Q(approvals__lt=models.F("quorum"))
 
 
 class Vote(models.Model):

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 
 from accounts.team_rights import Right
 from approvals.actions import is_on_behalf_of
-from approvals.models import Ticket
+from approvals.models import UNMET, Ticket
 from registry.models import Connector
 
 
@@ -36,18 +36,22 @@ def _approvers(groups: list[str], connector: str) -> QuerySet[User]:
 
 
 def policy_shortfall(groups: list[str], quorum: int, connector: str) -> Shortfall | None:
+    """For a rule, give no connector, since no team right counts for what a rule requires."""
     return _shortfall(len(set(map(_person, _approvers(groups, connector)))), quorum, groups)
 
 
 def ticket_shortfall(ticket: Ticket) -> Shortfall | None:
-    """Those who have already approved are counted, and the person whom the call is for is not."""
-    undecided = {_person(one): one for one in _approvers(ticket.groups, ticket.connector)}
-    for voter in User.objects.filter(vote__ticket=ticket):
-        undecided.pop(_person(voter), None)
-    # Each of these takes a query, so no more are counted than the quorum needs.
-    eligible = (one for one in undecided.values() if not is_on_behalf_of(ticket, one))
-    people = ticket.votes.count() + len(list(islice(eligible, ticket.quorum)))
-    return _shortfall(people, ticket.quorum, ticket.groups)
+    """The first requirement that too few people can meet."""
+    voters = set(map(_person, User.objects.filter(vote__ticket=ticket)))
+    for needed in ticket.requirements.filter(UNMET, by_user=False):
+        accounts = _approvers(needed.groups, "" if needed.rule else ticket.connector)
+        undecided = {_person(one): one for one in accounts if _person(one) not in voters}
+        # Each of these takes a query, so no more are counted than the quorum needs.
+        eligible = (one for one in undecided.values() if not is_on_behalf_of(ticket, one))
+        people = needed.approvals + len(list(islice(eligible, needed.quorum)))
+        if shortfall := _shortfall(people, needed.quorum, needed.groups):
+            return shortfall
+    return None
 
 
 def _person(account: User) -> str | int:

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 
 from acl.models import Owned
+from acl.requirements import Requirement
 from connectors.files import FILE_PREFIX
 from gateway import outcomes
 from gateway.outcomes import Metadata, Outcome
@@ -76,6 +77,8 @@ class Call(Owned):
     terms = models.TextField()
     # The approvals that it was held for. It is null for a call of release 0.1.0.
     requirements = models.JSONField(null=True)
+    # Whether its person had to confirm it, and its caller has not been given its outcome yet.
+    uncollected = models.BooleanField(db_default=False)
     # The budgets that paid for it.
     charged = models.JSONField()
     # Its reply's metadata, as far as it was known on acceptance and approval.
@@ -149,9 +152,12 @@ class Call(Owned):
         """Its reply as it now stands. A caller gets it only through `results.release`."""
         if self.encrypted_outcome is not None:
             return _decode_outcome(keyring.current().decrypt(self.encrypted_outcome))
-        outcome = outcomes.pending(self.state, str(self.id))
-        outcome.metadata = Metadata(**self.metadata)
+        outcome = outcomes.pending(self.state, self.call_id, self.held_for())
+        outcome.metadata = Metadata(**self.metadata, confirm_url=outcome.metadata.confirm_url)
         return outcome
+
+    def held_for(self) -> list[Requirement]:
+        return msgspec.convert(self.requirements or [], list[Requirement])
 
 
 class MessageAlias(InternalModel):

@@ -1,11 +1,15 @@
 """The one shape of every reply, and the error codes in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal
 
 import msgspec
+from django.conf import settings
 from msgspec import UNSET, UnsetType
+
+from acl.requirements import Requirement
 
 NO_DATA = "No data was obtained: tell the user so, and do not invent any."
 _NOT_DONE = "Nothing was done: tell the user so."
@@ -64,6 +68,7 @@ class Metadata(msgspec.Struct, omit_defaults=True):
     dropped: list[str] | None = None
     replayed: bool | None = None
     confirmed_by: str | None = None
+    confirm_url: str | None = None
     approvals: list[dict[str, str]] | None = None
     output_mismatch: str | None = None
     result_ref: str | None = None
@@ -168,17 +173,28 @@ def unavailable(service: Exception) -> Outcome:
     )
 
 
-def pending(state: str, call_id: str) -> Outcome:
-    doing = {
-        "awaiting_approval": "needs a person's approval and has not run yet",
-        "queued": "is queued and has not run yet",
-        "running": "is still running",
-    }[state]
-    message = (
-        f"This call {doing}. Tell the user so; do not say that it is done, and do not send it "
-        f"again. Its outcome will be at /calls/{call_id}."
-    )
-    return Outcome(202, state, None, Metadata(), message)  # type: ignore[arg-type]
+def pending(state: str, call_id: str, requirements: Sequence[Requirement] = ()) -> Outcome:
+    """It names every requirement, met or not, so that it is the same at each poll."""
+    doing = "is queued and has not run yet" if state == "queued" else "is still running"
+    advice = "Tell the user so; do not say that it is done, and do not send it again."
+    url = None
+    if state == "awaiting_approval":
+        doing = f"needs {_awaited(requirements)} and has not run yet"
+        advice += " Do not try to do the same in another way."
+        if any(one.by_user for one in requirements):
+            url = f"{settings.REACH_PUBLIC_URL}/me/confirm/{call_id}/"
+            advice += f" Give the user the link {url} where only they can confirm or refuse it."
+    message = f"This call {doing}. {advice} Its outcome will be at /calls/{call_id}."
+    return Outcome(202, state, None, Metadata(confirm_url=url), message)  # type: ignore[arg-type]
+
+
+def _awaited(requirements: Sequence[Requirement]) -> str:
+    """It names no rule and no label, which would show a model what to avoid."""
+    own = ["the user's confirmation"] if any(one.by_user for one in requirements) else []
+    groups = (" or ".join(one.groups) or "approvers" for one in requirements if not one.by_user)
+    if deciders := ", and from ".join(dict.fromkeys(groups)):
+        own.append(f"a person's approval (from {deciders})")
+    return " and ".join(own) or "a person's approval"
 
 
 def chain_too_deep() -> Outcome:
@@ -193,6 +209,14 @@ def rejected(comment: str) -> Outcome:
     said = f' They said: "{comment}"' if comment else ""
     message = f"A person rejected this call.{said} {_NOT_DONE} Do not send it again unchanged."
     return failure(Code.REJECTED, message, comment=comment)
+
+
+def refused() -> Outcome:
+    message = (
+        f"The user refused this call. {_NOT_DONE} Do not send it again, and do not try to do the "
+        "same in another way."
+    )
+    return failure(Code.REJECTED, message, comment="")
 
 
 def expired() -> Outcome:

@@ -1,11 +1,11 @@
 """Work queues for people: the open tickets and the calls whose outcome is unknown."""
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from accounts.actors import PersonActor
 from accounts.groups import BUILT_IN
-from approvals.models import Ticket, TicketState
+from approvals.models import UNMET, Ticket, TicketRequirement, TicketState
 from audit.models import CallRecord
 from gateway.models import Call, State
 from runtime.actors import Actor
@@ -22,7 +22,12 @@ def is_approver(actor: PersonActor) -> bool:
 
 def waiting_tickets(actor: PersonActor) -> QuerySet[Ticket]:
     """The open tickets that wait for this person's decision."""
-    return actor.restrict(_open_tickets(), "decide").exclude(votes__person=actor.user)
+    return _waiting_for(actor, "decide").exclude(votes__person=actor.user)
+
+
+def tickets_to_confirm(actor: PersonActor) -> QuerySet[Ticket]:
+    """The open tickets of this person's own calls that wait for their confirmation."""
+    return _waiting_for(actor, "confirm")
 
 
 def open_tickets(actor: Actor) -> QuerySet[Ticket]:
@@ -33,6 +38,11 @@ def open_tickets(actor: Actor) -> QuerySet[Ticket]:
 def unknown_calls(actor: Actor) -> QuerySet[Call]:
     unknown = actor.restrict(Call.objects.filter(state=State.UNKNOWN))
     return unknown.defer("encrypted_arguments", "encrypted_outcome")
+
+
+def _waiting_for(actor: PersonActor, verb: str) -> QuerySet[Ticket]:
+    unmet = actor.restrict(TicketRequirement.objects.filter(UNMET), verb)
+    return _open_tickets().filter(Exists(unmet.filter(ticket=OuterRef("pk"))))
 
 
 def _open_tickets() -> QuerySet[Ticket]:

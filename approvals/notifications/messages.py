@@ -62,8 +62,12 @@ def _details(notification: Notification) -> list[str]:
     unverified = "" if data["user_verified"] else " (so the agent says)"
     arguments = data["arguments"] or {}
     named = arguments if isinstance(arguments, dict) else {"arguments": arguments}
+    # One that release 0.1.0 queued has its only requirement at the top level.
+    needs = [
+        f"{one['quorum']} of {', '.join(one['groups'])}" for one in data.get("requirements", [data])
+    ]
     return [
-        f"Needs: {data['quorum']} of {', '.join(data['groups'])}, by {data['expires_at']}",
+        f"Needs: {' and '.join(dict.fromkeys(needs))}, by {data['expires_at']}",
         *([f"For{unverified}: {escape_value(data['user'])}"] if data["user"] else []),
         "Arguments, masked:" if named else "No arguments.",
         *(f"  {escape_value(name)}: {escape_value(value)}" for name, value in named.items()),

@@ -45,7 +45,7 @@ class ChannelSpec(Entry):
         return not self.events or topic in self.events
 
     def serves(self, groups: list[str]) -> bool:
-        return not self.groups or not set(self.groups).isdisjoint(groups or ["approvers"])
+        return not self.groups or not set(self.groups).isdisjoint(groups)
 
 
 class HookSpec(ChannelSpec):

@@ -58,21 +58,29 @@ def _for_tickets(rows: QuerySet[CallRecord], channels: list[Channel]) -> Iterato
     records = {row.call_id: row for row in rows.filter(status=Status.AWAITING_APPROVAL)}
     specs = {channel: channel.spec() for channel in channels}
     tickets = Ticket.objects.filter(pk__in=records, state=TicketState.OPEN)
-    for ticket in tickets.defer("encrypted_arguments"):
+    for ticket in tickets.defer("encrypted_arguments").prefetch_related("requirements"):
+        # A person is asked for their own confirmation in their client, and not in a channel.
+        needed = [one for one in ticket.requirements.all() if not one.by_user]
+        if not needed:
+            continue
         record = records[ticket.pk]
+        groups = list(dict.fromkeys(name for one in needed for name in one.deciding_groups))
         data = _describe(record) | {
             "user": record.user_id,
             "user_verified": bool(ticket.user),
             "arguments": record.input_args,
-            "groups": ticket.groups or ["approvers"],
-            "quorum": ticket.quorum,
+            "groups": groups,
+            "quorum": max(one.quorum for one in needed),
+            "requirements": [
+                {"groups": one.deciding_groups, "quorum": one.quorum} for one in needed
+            ],
             "expires_at": ticket.expires_at.isoformat(timespec="seconds"),
         }
         reminder_at = ticket.expires_at - (ticket.expires_at - ticket.created_at) * REMINDER_SHARE
         about = {"subject": ticket.capability, "ticket": ticket, "data": data}
         for topic, due_at in (("ticket", ticket.created_at), ("reminder", reminder_at)):
             for channel, spec in specs.items():
-                if spec.wants(topic) and spec.serves(ticket.groups):
+                if spec.wants(topic) and spec.serves(groups):
                     yield Notification(channel=channel, topic=topic, due_at=due_at, **about)
 
 

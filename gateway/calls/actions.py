@@ -58,17 +58,26 @@ class Superseded(ConfigError):
 
 
 def decide(
-    config: Snapshot, ticket_id: UUID, *, approve: bool, comment: str, actor: PersonActor
+    config: Snapshot,
+    ticket_id: UUID,
+    *,
+    approve: bool,
+    comment: str,
+    actor: PersonActor,
+    by_user: bool = False,
 ) -> Ticket:
     """Record a person's decision, but refuse to approve a call that would not be sent."""
     with transaction.atomic():
         ticket = Ticket.objects.select_for_update().filter(pk=ticket_id).first()
-        may_approve = approve and ticket and not approvals.decision_error(ticket, actor)
-        stored = Call.objects.filter(pk=ticket_id).first() if may_approve else None
+        may_decide = ticket and not approvals.decision_error(ticket, actor, by_user=by_user)
+        stored = Call.objects.filter(pk=ticket_id).first() if approve and may_decide else None
         if stored is None or (code := waiting.obstacle(config, stored)) is None:
-            return approvals.decide(ticket_id, approve=approve, comment=comment, actor=actor)
+            return approvals.decide(
+                ticket_id, approve=approve, comment=comment, actor=actor, by_user=by_user
+            )
         if code == Code.DENIED:
-            raise ConfigError(denied_message())
+            own = _("You cannot confirm this call, because your client may no longer make it.")
+            raise ConfigError(own if by_user else denied_message())
         transitions.commit_blocking(transitions.to_end(stored, Execution(outcomes.superseded())))
         # The gateway closes the ticket, and the log names the person who tried to approve it.
         approvals.cancel(ticket_id, actor=SystemActor(actor.name))
@@ -101,7 +110,10 @@ def on_ticket_closed(ticket: Ticket, **_: Any) -> None:
         move.record, move.metadata = stored.record, stored.metadata
         transaction.on_commit(pubsub.wake_worker)
     elif ticket.state == TicketState.REJECTED:
-        move = transitions.to_end(stored, Execution(outcomes.rejected(votes[-1].comment)))
+        # Nobody approves or rejects their own call, so such a vote is a refusal to confirm.
+        by_user = votes[-1].username == ticket.user
+        rejection = outcomes.refused() if by_user else outcomes.rejected(votes[-1].comment)
+        move = transitions.to_end(stored, Execution(rejection))
     else:
         ending = outcomes.expired if ticket.state == TicketState.EXPIRED else outcomes.cancelled
         move = transitions.to_end(stored, Execution(ending()))

@@ -9,7 +9,7 @@ import msgspec
 from django.conf import settings
 
 from acl.callers import CLIENT_PREFIX
-from approvals.models import Ticket, TicketState
+from approvals.models import Ticket, TicketRequirement, TicketState
 from audit import writer as audit
 from audit.models import CallRecord, Event
 from audit.writer import Row
@@ -48,6 +48,7 @@ _OPEN_TICKETS = """
 """
 _INSERT_RELATED = {
     Ticket: postgres.insert_sql(Ticket, deadlines=["expires_at"]),
+    TicketRequirement: postgres.insert_sql(TicketRequirement),
     CallRecord: postgres.insert_sql(CallRecord),
     Event: postgres.insert_sql(Event),
 }
@@ -62,7 +63,7 @@ class _Entry:
     stored: Call
     guards: idempotency.Guards
     # The rows that commit with it.
-    related: dict[Any, Row]
+    related: dict[Any, list[Row]]
 
     @property
     def fingerprint_to_lock(self) -> str | None:
@@ -108,6 +109,7 @@ def new_call(call: Invocation, *, deferred: bool) -> Call:
         record=audit_rows.of_request(call),
         terms=tool.terms,
         requirements=msgspec.to_builtins(requirements),
+        uncollected=any(one.by_user for one in requirements),
         charged=call.charged or [],
         metadata=msgspec.to_builtins(call.metadata()),
         created_at=now,
@@ -120,32 +122,36 @@ def new_call(call: Invocation, *, deferred: bool) -> Call:
 
 
 async def insert(call: Invocation, stored: Call) -> Result:
-    related: dict[Any, Row] = {}
+    related = _ticket_rows(call, stored) if call.checks.requirements else {}
     if stored.deferred:
-        related[CallRecord] = audit_rows.completed(stored.record, Execution(stored.outcome()))
-    if call.checks.requirements:
-        approval = call.checks.requirements[0]
-        related[Event] = audit.event(
-            stored.agent_name, "ticket.open", call.call_id, capability=stored.capability
-        )
-        related[Ticket] = {
-            "id": stored.id,
-            "state": TicketState.OPEN,
-            **stored.owner.columns(),
-            "agent_name": stored.agent_name,
-            "capability": stored.capability,
-            "connector": stored.connector,
-            "user_hint": stored.user_hint,
-            "session_id": call.session_id,
-            "trace_id": call.trace_id,
-            "encrypted_arguments": stored.encrypted_arguments,
-            "condition": approval.when,
-            "groups": approval.groups,
-            "quorum": approval.quorum,
-            "created_at": stored.created_at,
-            "expires_at": stored.start_by,
-        }
+        related[CallRecord] = [audit_rows.completed(stored.record, Execution(stored.outcome()))]
     return await _insert_batch(_Entry(stored, idempotency.guards(call), related))
+
+
+def _ticket_rows(call: Invocation, stored: Call) -> dict[Any, list[Row]]:
+    ticket = {
+        "id": stored.id,
+        "state": TicketState.OPEN,
+        **stored.owner.columns(),
+        "agent_name": stored.agent_name,
+        "capability": stored.capability,
+        "connector": stored.connector,
+        "user_hint": stored.user_hint,
+        "session_id": call.session_id,
+        "trace_id": call.trace_id,
+        "encrypted_arguments": stored.encrypted_arguments,
+        "labels": {label: origin._asdict() for label, origin in call.labels.items()},
+        "created_at": stored.created_at,
+        "expires_at": stored.start_by,
+    }
+    requirements = [
+        msgspec.structs.asdict(one) | {"ticket_id": stored.id, "approvals": 0}
+        for one in call.checks.requirements
+    ]
+    event = audit.event(
+        stored.agent_name, "ticket.open", call.call_id, capability=stored.capability
+    )
+    return {Ticket: [ticket], TicketRequirement: requirements, Event: [event]}
 
 
 @batched
@@ -186,7 +192,7 @@ async def _insert_under_locks(cursor: postgres.Cursor, entries: list[_Entry]) ->
         results |= await _insert_calls(cursor, group)
     stored = [entry for entry in entries if results.get(str(entry.stored.id)) == "stored"]
     for model, sql in _INSERT_RELATED.items():
-        if rows := [entry.related[model] for entry in stored if model in entry.related]:
+        if rows := [row for entry in stored for row in entry.related.get(model, ())]:
             await postgres.fetch(cursor, sql, postgres.json_batch(rows))
     return results
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import msgspec
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
@@ -14,7 +13,6 @@ from django.utils.translation import gettext as _
 
 from accounts.actors import PersonActor
 from acl.callers import Caller
-from acl.requirements import Requirement
 from acl.sign_in import callers as sign_in
 from gateway import outcomes, snapshot
 from gateway.calls import store
@@ -68,7 +66,7 @@ def refusal_of(call: Invocation, stored: Call) -> Outcome | None:
         was_held = stored.state == State.AWAITING_APPROVAL or stored.decided_at is not None
         unmet = [one for one in checks.requirements if one.rule or not was_held]
     else:
-        approved = msgspec.convert(stored.requirements, list[Requirement])
+        approved = stored.held_for()
         unmet = [one for one in checks.requirements if not any(map(one.is_met_by, approved))]
     return outcomes.needs_more_approval() if unmet else None
 

@@ -14,6 +14,7 @@ from runtime.errors import ConfigError
 
 if TYPE_CHECKING:
     from accounts.actors import PersonActor
+    from approvals.models import Ticket
 
 app = typer.Typer(name="ticket", help="Calls that await approval.", no_args_is_help=True)
 calls = typer.Typer(name="call", help="Calls whose outcome is unknown.", no_args_is_help=True)
@@ -37,13 +38,19 @@ def list_tickets() -> None:
     from gateway.queues import open_tickets
 
     masked = CallRecord.objects.filter(call_id=OuterRef("pk")).values("input_args")[:1]
-    tickets = (
-        open_tickets(actor())
-        .order_by("created_at")
-        .values_list("pk", "agent_name", "capability", "expires_at", Subquery(masked))
+    tickets = open_tickets(actor()).order_by("created_at").prefetch_related("requirements")
+    rows = (
+        (
+            one.pk,
+            one.agent_name,
+            one.capability,
+            one.expires_at,
+            _still_needed(one),
+            json.dumps(one.masked, ensure_ascii=False),
+        )
+        for one in tickets.annotate(masked=Subquery(masked))
     )
-    rows = ((*row, json.dumps(arguments, ensure_ascii=False)) for *row, arguments in tickets)
-    print_table(("id", "agent", "capability", "expires", "arguments"), rows)
+    print_table(("id", "agent", "capability", "expires", "needs", "arguments"), rows)
 
 
 @app.command()
@@ -85,9 +92,20 @@ def _decide(call_id: UUID, username: str, comment: str, *, approve: bool) -> Non
     actor = _log_in(username)
     ticket = decide(snapshot.load(), call_id, approve=approve, comment=comment, actor=actor)
     if ticket.state == TicketState.OPEN:
-        print_status(f"It has {ticket.votes.count()} of {ticket.quorum} approvals.")
+        print_status(f"It still needs {_still_needed(ticket)}.")
     else:
         print_status(f"The call to {ticket.capability} is {ticket.state}.")
+
+
+def _still_needed(ticket: "Ticket") -> str:
+    needs = (
+        f"the confirmation of {ticket.user}"
+        if one.by_user
+        else f"{one.quorum - one.approvals} of {', '.join(one.deciding_groups)}"
+        for one in ticket.requirements.all()
+        if not one.is_met
+    )
+    return " and ".join(dict.fromkeys(needs))
 
 
 @calls.command("list")
