@@ -72,6 +72,11 @@ class CallRecord(models.Model):
     upstream_status = models.IntegerField(null=True)
     # Whether `input_args` are the validated arguments, and not the ones that the agent gave.
     args_validated = models.BooleanField(null=True)
+    # The `Session.key` whose labels the call saw. It is null while no rule can add a label.
+    session_key = models.TextField(null=True)  # noqa: DJ001
+    # The session's labels when the call was checked, and those of its data. Null stands for none.
+    session_labels = models.JSONField(null=True)
+    data_labels = models.JSONField(null=True)
 
     class Meta:
         default_permissions = ("view",)
@@ -86,6 +91,7 @@ class CallRecord(models.Model):
             _index_with_time("user_id", "records_by_user", ~Q(user_id="")),
             _index_with_time("status", "records_by_status", ~Q(status="ok")),
             _index_with_time("error_code", "records_by_error", ~Q(error_code="")),
+            _index_with_time("session_key", "records_by_session", Q(session_key__isnull=False)),
         ]
 
     def __str__(self) -> str:

@@ -39,7 +39,12 @@ FORMATS = {
         """,
         "events": "timestamp actor action subject details",
     },
-    2: {"calls": "tenant user_verified rejected_by settled_by upstream_status args_validated"},
+    2: {
+        "calls": """
+            tenant user_verified rejected_by settled_by upstream_status args_validated
+            session_key session_labels data_labels
+        """
+    },
 }
 FORMAT = max(FORMATS)
 

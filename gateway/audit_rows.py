@@ -9,6 +9,7 @@ from acl.callers import UNRESTRICTED
 from audit.echo_masking import mask_echoed_values
 from audit.masking import Masker, mask_text
 from audit.writer import Row, commit_call
+from gateway.checks import labels
 from gateway.invocation import Invocation
 from gateway.outcomes import Execution, Outcome
 from runtime import jsontext, keyring
@@ -25,7 +26,7 @@ def of_request(call: Invocation) -> Row:
     restrictions, is_valid = caller.restrictions, checks.arguments is not None
     arguments = checks.arguments if is_valid else call.request.arguments
     encoded = call.encoded_arguments if is_valid else jsontext.sorted_dumps(arguments)
-    return {
+    row = {
         "timestamp": datetime.fromtimestamp(call.started, UTC),
         "call_id": call.call_id,
         "parent_call_id": call.parent_call_id,
@@ -50,6 +51,10 @@ def of_request(call: Invocation) -> Row:
         "settled_by": "",
         "cost": checks.tool.spec.cost if checks.tool else 0,
     }
+    if call.snapshot.policy.rule_index.uses_labels:
+        row["session_key"] = labels.sessions_of(caller, call.session_id)[0].key
+        row["session_labels"] = sorted(call.labels) or None
+    return row
 
 
 def completed(record: Row, execution: Execution, call: Invocation | None = None) -> Row:
@@ -64,7 +69,7 @@ def completed(record: Row, execution: Execution, call: Invocation | None = None)
         summary = mask_echoed_values(summary, arguments, record["input_args"])
     if upstream_status := outcome.error.details.get("upstream_status") if outcome.error else None:
         summary = f"{upstream_status} {summary}"
-    return record | {
+    row = record | {
         "status": outcome.status,
         "error_code": outcome.error.code if outcome.error else "",
         "output_summary": summary,
@@ -73,6 +78,11 @@ def completed(record: Row, execution: Execution, call: Invocation | None = None)
         "duration_ms": outcome.metadata.duration_ms or 0,
         "cost": record["cost"] if execution.sent else 0,
     }
+    if call and (call.labels or record.get("session_labels")):  # A waiting call is checked again.
+        row["session_labels"] = sorted(call.labels) or None
+    if outcome.handling and outcome.handling.labels:
+        row["data_labels"] = sorted(outcome.handling.labels)
+    return row
 
 
 @traced("audit")
