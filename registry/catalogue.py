@@ -16,7 +16,7 @@ from audit.masking import Masker
 from audit.writer import record_event
 from connectors.base import BaseConnector, Credential, Effect, NotSent, connector_class
 from connectors.redaction import Redactor
-from registry import names, schemas, tool_formats
+from registry import names, schemas, tool_formats, url_arguments
 from registry.argument_names import ArgumentNames
 from registry.arguments import ArgumentRules
 from registry.injection_checks import Screen
@@ -120,6 +120,10 @@ class Tool:
     @cached_property
     def schema(self) -> dict[str, Any]:
         return tool_formats.shown_schema(self.spec)
+
+    @cached_property
+    def takes_url(self) -> bool:
+        return url_arguments.takes_url(self.schema, self.source.settings.get("uri_template", ""))
 
     @cached_property
     def bound(self) -> dict[str, str]:

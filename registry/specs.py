@@ -18,6 +18,8 @@ MAX_RESULT_CHARS = 16_000
 BOUND = "$from"
 BOUND_SOURCES = ("user", "tenant", "session_id", "agent")
 
+Sends = Literal["none", "writes", "all"]
+
 
 class Entry(Spec):
     """Something with a name, which a manifest lists and the console edits."""
@@ -42,12 +44,23 @@ class Breaker(Spec):
     open_seconds: Amount = Field(5, gt=0, description="The wait before it lets a probe through.")
 
 
+class DataFlow(Spec):
+    """An operator's description of a connector. It changes no call: only rules do that."""
+
+    # Whether outsiders can write what it returns.
+    untrusted: bool
+    private: bool
+    # The calls that can send data out. One that takes a URL always can.
+    sends: Sends
+
+
 class ConnectorSpec(Entry, Config):
     type: str = "http"
     description: str = ""
     max_concurrency: Count = Field(512, description="Calls in flight, for each process.")
     rate_limit: RateLimit | None = None
     breaker: Breaker = Field(default_factory=Breaker)
+    data_flow: DataFlow | None = None
 
 
 class Approvers(Spec):
@@ -83,6 +96,8 @@ class Imported(Spec):
     operation: str
     name: str | None = None
     digests: dict[str, str]
+    # What an MCP server says of its tool. It is used only to propose a connector's `data_flow`.
+    hints: dict[str, bool] = {}
 
 
 class CapabilitySpec(Entry, Operation):

@@ -10,6 +10,7 @@ from runtime import jsontext
 
 # Tools often run for minutes, which a capability's default would cut off.
 TIMEOUT_MS = 600_000
+_KEPT_HINTS = ("readOnlyHint", "openWorldHint")
 
 
 def convert(tools: list[Any], config: McpConfig) -> Discovery:
@@ -46,6 +47,8 @@ def _entry(tool: Message, trust_hints: bool) -> dict[str, Any]:
     hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
     if trust_hints and hints.get("readOnlyHint") is True and not hints.get("destructiveHint"):
         entry["effect"] = "read"
+    if kept := {key: hints[key] for key in _KEPT_HINTS if isinstance(hints.get(key), bool)}:
+        entry["imported"] = {"hints": kept}
     return entry
 
 

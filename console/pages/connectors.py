@@ -52,8 +52,8 @@ class ConnectorAdmin(ImportingAdmin):
             _("Authentication"): ["password", "auth"],
             _("Limits"): ["max_concurrency", "rate_limit", "breaker"],
         },
-        # Only a manifest may name a program to run.
-        fixed=["type", "command", "env"],
+        # Only a manifest may name a program to run. `data_flow` has a page of its own.
+        fixed=["type", "command", "env", "data_flow"],
     )
 
     def get_urls(self) -> list[URLPattern]:

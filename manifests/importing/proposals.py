@@ -124,11 +124,14 @@ def propose(
     for operation, offered in found.capabilities.items():
         before = known.get(operation)
         origin = {"operation": operation, "name": _legal_name(offered["name"])}
+        if hints := offered.get("imported", {}).get("hints"):
+            origin["hints"] = hints
         name = before["name"] if before else _unused_name(f"{prefix}.{origin['name']}", names)
         warnings: list[str] = []
         try:
             usable = loosen_entry(offered, warnings.append)
-            spec = kind.parse(usable | {"name": name, "connector": connector["name"]})
+            own = {"name": name, "connector": connector["name"], "imported": None}
+            spec = kind.parse(usable | own)
             if before:
                 item = _updated_item(origin, before, spec, sensitive)
             else:
@@ -197,7 +200,7 @@ def _updated_item(origin: Entry, before: Entry, offered: CapabilitySpec, sensiti
         entry |= with_renames(before, renames, edited)
     entry["imported"] = origin | {"digests": digests}
     was = kind.model_construct(**before).actual_effect
-    # If only the upstream's name was not recorded yet, the capability needs no new version.
+    # If only the upstream's name or hints were not recorded yet, it needs no new version.
     if not differ(entry, before | {"imported": origin | before["imported"]}):
         return Item(operation, "same", was, before, before)
 
