@@ -1,5 +1,6 @@
 """Team limits: what a team's manager may not save, because it would reach beyond the team."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -14,6 +15,14 @@ from registry import names
 from registry.models import Capability, Connector
 from registry.specs import CapabilitySpec, ConnectorSpec
 from runtime.actors import Actor, Forbidden
+
+_RESTRICTIONS = ("require_approval", "label", "redact", "redact_fields", "hook")
+_READS_THE_CALL = re.compile(r"\b(args|result|capability)\b")
+# The keys of a capability that change neither what it sends nor what it returns.
+_FREE = {
+    *("description", "enabled", "sensitive", "approval", "mode", "timeout_ms", "retry", "cost"),
+    *("rate_limit", "max_calls_per_trace", "max_result_chars", "output_schema", "imported"),
+}
 
 
 def check_entries(user: User, model: type[Model], revisions: Sequence[tuple[Any, Any]]) -> None:
@@ -53,6 +62,7 @@ def _check_capabilities(
     new = [spec for spec, old in revisions if old is None]
     for connector in {spec.connector for spec in new}:
         _check_new_names(connector, [spec.name for spec in new if spec.connector == connector], own)
+    _check_restricting_rules(revisions)
     own |= {spec.name for spec in new}
     approved = set(connectors_with(user, Right.APPROVE).values_list("name", flat=True))
     own_groups = set(user.groups.values_list("name", flat=True))
@@ -67,6 +77,33 @@ def _check_capabilities(
         if added_groups & own_groups and spec.connector not in approved:
             message = _("You cannot name a group of your own without the right to approve here.")
             raise Forbidden(message, ("approval", "groups"))
+
+
+def _check_restricting_rules(revisions: Sequence[tuple[Any, Any]]) -> None:
+    """Refuse a change by which a team could do what a rule restricts, where the rule misses it."""
+    changed: dict[str, list[str]] = {}
+    for spec, old in revisions:
+        if old is None or spec.model_dump(exclude=_FREE) != old.spec().model_dump(exclude=_FREE):
+            changed.setdefault(spec.connector, []).append(spec.name)
+    rules = [rule.spec() for rule in apps.get_model("acl", "Rule").objects.all()]
+    rules = [rule for rule in rules if any(getattr(rule, key) for key in _RESTRICTIONS)]
+    for connector, its_names in changed.items():
+        stored = Capability.objects.filter(connector__name=connector).values_list("name", flat=True)
+        prefixes = (
+            f"{names.normalise(connector)}.",
+            *(f"{n.partition('.')[0]}." for n in its_names),
+        )
+        for rule in rules:
+            covers = names.matcher(tuple(rule.match)).match
+            if not (any(map(covers, stored)) or any(p.startswith(prefixes) for p in rule.match)):
+                continue
+            reads_the_call = rule.redact_fields or _READS_THE_CALL.search(rule.when or "")
+            if name := next((n for n in its_names if reads_the_call or not covers(n)), None):
+                message = _(
+                    "A rule restricts calls to this connector, and might miss '%s'. "
+                    "Only an operator may add it, or change what it sends or returns."
+                )
+                raise Forbidden(message % name)
 
 
 def _approval_groups(spec: CapabilitySpec | None) -> set[str]:

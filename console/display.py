@@ -10,6 +10,9 @@ from django.template.loader import render_to_string
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext
+from yarl import URL
+
+from registry.models import Connector
 
 _BEYOND_ASCII = re.compile(r"[^\x20-\x7e\n]+")
 # Python calls these printable, but they are invisible: fillers, joiners and variation selectors.
@@ -47,6 +50,12 @@ def badge(word: str) -> SafeString:
 
 def link(url: str, text: object) -> SafeString:
     return format_html('<a class="link" href="{}">{}</a>', url, visible(text))
+
+
+def host_of(connector: Connector) -> str:
+    """The host that a connector sends to. It is empty for a program on the gateway's own host."""
+    address = connector.settings.get("url") or connector.settings.get("base_url")
+    return URL(address).raw_authority.rpartition("@")[2] if address else ""
 
 
 def _is_hidden(character: str) -> bool:

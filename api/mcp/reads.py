@@ -32,10 +32,10 @@ async def call(
     request = mcp.to_request(tool.name, arguments, stream)
     request = msgspec.structs.replace(request, max_result_chars=sys.maxsize)
     outcome = await pipeline.handle(mcp.snapshot, mcp.caller, request)
-    if outcome.code == 202:
+    if outcome.code == 202 and not elicitation.reply(mcp, outcome):
         # The call is stored whatever happens here, and its caller must be told that.
         with suppress(Refusal, BackendUnavailable):
-            outcome = await _wait(mcp, outcome.metadata.call_id or "")
+            outcome = await _wait(mcp, outcome)
     return ToolResult(outcome, tool)
 
 
@@ -90,8 +90,10 @@ def _error(mcp: McpRequest, outcome: Outcome) -> JsonRpcError:
     return JsonRpcError(code, message, 200, **_about(outcome), **({"uri": uri} if uri else {}))
 
 
-async def _wait(mcp: McpRequest, call_id: str) -> Outcome:
-    stored = await builtin_tools.wait_for_stored(mcp, call_id, tool_calls.HOLD_S)
+async def _wait(mcp: McpRequest, pending: Outcome) -> Outcome:
+    stored = await tool_calls.hold(mcp, pending)
+    if stored.pending:
+        return pending
     outcome = await release.poll(mcp.snapshot, mcp.caller, stored)
     if reference := outcome.metadata.result_ref:
         for blob in (await release.find_blobs(mcp.snapshot, mcp.caller, [reference])).values():

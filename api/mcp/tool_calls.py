@@ -10,7 +10,8 @@ from api.mcp.content import ToolResult
 from api.mcp.messages import INVALID_PARAMS, JsonRpcError, McpRequest
 from gateway import outcomes, pipeline
 from gateway.invocation import Request
-from gateway.outcomes import Refusal
+from gateway.models import Call
+from gateway.outcomes import Outcome, Refusal
 from gateway.results import release
 from registry.catalogue import Tool
 from runtime.errors import BackendUnavailable
@@ -27,6 +28,12 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
     try:
         arguments = envelope.parse_json(bytes(mcp.params.arguments), depth=1)
         request = builtin_tools.unwrap(mcp.to_request(name, arguments))
+        if call_id := elicitation.call_to_confirm(mcp):
+            # The call is already stored, so this request can only read its outcome.
+            asked = {"call_id": call_id, "seconds": 0}
+            poll = replace(request, name=builtin_tools.WAIT_TOOL, arguments=asked)
+            answer = await builtin_tools.run(mcp, poll)
+            return ToolResult(answer.outcome, answer.tool, by_name=answer.tool is _tool(mcp, name))
         if request.name in builtin_tools.HANDLERS:
             answer = await builtin_tools.run(mcp, request)
             return ToolResult(answer.outcome, answer.tool)
@@ -42,17 +49,22 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
 
 
 async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
+    if asked := elicitation.reply(mcp, answer.outcome):
+        return asked
     if answer.outcome.code == 202 and mcp.params.name != builtin_tools.WAIT_TOOL:
         # The call is stored whatever happens here, and its caller must be told that.
         with suppress(Refusal, BackendUnavailable):
-            stored = await builtin_tools.wait_for_stored(
-                mcp, answer.outcome.metadata.call_id or "", HOLD_S
-            )
+            stored = await hold(mcp, answer.outcome)
             if stored.pending and tasks.is_declared(mcp):
                 return mcp.reply(await tasks.created(mcp, stored))
             if not stored.pending:
                 answer.outcome = await release.poll(mcp.snapshot, mcp.caller, stored)
     return elicitation.reply(mcp, answer.outcome) or mcp.reply(await content.result(mcp, answer))
+
+
+async def hold(mcp: McpRequest, pending: Outcome) -> Call:
+    seconds = elicitation.HOLD_S if elicitation.is_being_confirmed(mcp, pending) else HOLD_S
+    return await builtin_tools.wait_for_stored(mcp, pending.metadata.call_id or "", seconds)
 
 
 def goes_to_mcp(mcp: McpRequest, name: str) -> bool:

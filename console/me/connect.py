@@ -12,17 +12,16 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_GET
-from yarl import URL
 
 from accounts.connected import actions
 from accounts.connected.models import Tokens
 from acl import allowances
 from connectors.base import NotSent
+from console.display import host_of
 from console.me.base import View, error_page, person_page, render_page
 from console.me.connect_links import Link, UnknownLink, read_link
 from console.pages.base import actor_of
 from console.site import allow_form_redirect
-from registry.models import Connector
 from runtime.actors import Forbidden
 from runtime.errors import ConfigError
 from runtime.specs import checked_label
@@ -86,7 +85,7 @@ def page(request: HttpRequest, name: str) -> HttpResponse:
         _("Connect %s") % link.connector.name,
         400 if error else 200,
         link=link,
-        host=_host(link.connector),
+        host=host_of(link.connector),
         is_connected=is_connected,
         only_allowance=only_allowance,
         terms=terms,
@@ -145,12 +144,6 @@ def _done(request: HttpRequest, link: Link, query: Mapping[str, Any]) -> HttpRes
 def _is_allowed(link: Link, request: HttpRequest) -> bool:
     given = link.connector.allowances.filter(person=actor_of(request).user)
     return given.filter(agent=link.agent, tenant=link.tenant).exists()
-
-
-def _host(connector: Connector) -> str:
-    """The host that gets the token. It is empty for a program on the gateway's own host."""
-    address = connector.settings.get("url") or connector.settings.get("base_url")
-    return URL(address).raw_authority if address else ""
 
 
 def _session_key(request: HttpRequest) -> str:

@@ -1,4 +1,4 @@
-"""`/me/`: what a person has connected, and the calls made through it."""
+"""`/me/`: what a person has connected, the calls made through it, and what waits for them."""
 
 from typing import Any, cast
 
@@ -19,7 +19,9 @@ from console.me import calls
 from console.me.base import person_page, render_page
 from console.pages.base import actor_of, current_config
 from console.pages.connections import is_usable, mcp_url
+from gateway.checks.actions import clear_labels, conversation_of, labels_of
 from gateway.checks.visibility import visible_capabilities
+from gateway.queues import tickets_to_confirm
 from gateway.snapshot import Snapshot
 
 
@@ -28,6 +30,7 @@ def page(request: HttpRequest) -> HttpResponse:
     person = cast(User, request.user)
     if request.method == "POST":
         _end(request, person)
+        _clear(request, person)
         return redirect("me:home")
     config, groups = current_config(), groups_of_blocking(person.username) or ()
     agents = agents_for(config.policy, person)
@@ -37,6 +40,7 @@ def page(request: HttpRequest) -> HttpResponse:
     }
     connected = {account.connector.name for account, usable in accounts.items() if usable}
     connectable = _personal_connectors(config, agents, person.username, groups)
+    client_names = {CLIENT_PREFIX + one.id: one.client_name for one in clients}
     return render_page(
         request,
         "home",
@@ -47,7 +51,9 @@ def page(request: HttpRequest) -> HttpResponse:
         accounts=accounts.items(),
         connectable=sorted(connectable - connected),
         allowances=person.allowances.select_related("agent", "connector"),
-        **_calls(request, person, {CLIENT_PREFIX + one.id: one.client_name for one in clients}),
+        tickets=tickets_to_confirm(actor_of(request)),
+        sessions=_sessions(person, config, client_names),
+        **_calls(request, person, client_names),
     )
 
 
@@ -64,6 +70,26 @@ def _end(request: HttpRequest, person: User) -> None:
                 if str(row.pk) == request.POST[kind]:
                     end(row, actor=actor_of(request))
             messages.success(request, message)
+
+
+def _clear(request: HttpRequest, person: User) -> None:
+    if key := request.POST.get("session"):
+        if any(row.session_key == key for row in labels_of(person)):
+            clear_labels(key, actor=actor_of(request))
+        messages.success(request, _("That session has no labels now."))
+
+
+def _sessions(person: User, config: Snapshot, client_names: dict[str, str]) -> list[dict[str, Any]]:
+    """The person's sessions that have labels, the newest first."""
+    agent_names = {agent.id: agent.name for agent in config.policy.agents.values()}
+    sessions: dict[str, dict[str, Any]] = {}
+    for row in labels_of(person):
+        name = client_names.get(row.session_id) or agent_names.get(row.agent_id, "")
+        first = {"name": name, "is_client": row.session_id in client_names, "row": row}
+        session = sessions.setdefault(conversation_of(row), first | {"labels": []})
+        if row.label not in (one.label for one in session["labels"]):
+            session["labels"].append(row)
+    return list(reversed(sessions.values()))
 
 
 def _personal_connectors(

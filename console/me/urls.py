@@ -2,12 +2,13 @@
 
 from django.urls import path
 
-from console.me import connect, consent, files, home, security
+from console.me import confirm, connect, consent, files, home, security
 
 app_name = "me"
 urlpatterns = [
     path("oauth/authorize", consent.page, name="consent"),
     path("me/", home.page, name="home"),
+    path("me/confirm/<uuid:call_id>/", confirm.page, name="confirm"),
     path("me/connect/<name>/", connect.page, name="connect"),
     path("me/connect/<name>/callback/", connect.callback),
     path("me/connect/<name>/client.json", connect.client_metadata),

@@ -15,7 +15,7 @@ from approvals.actions import MAX_COMMENT, decision_error, may_see_unmasked
 from approvals.models import Ticket, TicketState
 from audit.masking import mask_text
 from audit.models import CallRecord
-from console import arguments
+from console import arguments, ticket_reasons
 from console.forms.base import ConsoleForm
 from console.pages.base import ConsoleAdmin, actor_of, current_config, posted
 from gateway.calls import actions, store, waiting
@@ -89,46 +89,57 @@ class TicketAdmin(ConsoleAdmin):
 
     def object_page(self, request: HttpRequest, obj: Ticket) -> HttpResponse:
         form, actor = DecisionForm(posted(request)), actor_of(request)
-        config = current_config()
 
         def vote() -> HttpResponse:
             approve = form.cleaned_data["decision"] == "approve"
             comment = form.cleaned_data["comment"]
             try:
-                actions.decide(config, obj.pk, approve=approve, comment=comment, actor=actor)
+                actions.decide(
+                    current_config(), obj.pk, approve=approve, comment=comment, actor=actor
+                )
             except actions.Superseded as refusal:
                 messages.error(request, str(refusal))
                 return HttpResponseRedirect(request.path)
             return self.done(request, str(_("Approved.") if approve else _("Rejected.")), obj)
 
-        calls = Call.objects.defer("encrypted_arguments", "encrypted_outcome")
-        call = get_object_or_404(calls, pk=obj.pk)
-        tool = config.catalogue.tools.get(obj.capability)
-        # The labels of another schema could give an argument another meaning.
-        spec = tool.spec if tool and tool.terms == call.terms else None
-        obstacle = waiting.obstacle(config, call) if obj.state == TicketState.OPEN else None
         unmasked = may_see_unmasked(obj, actor)
-        context: dict[str, Any] = {
-            "ticket": obj,
-            "description": spec and spec.description,
-            "superseded": obstacle == Code.SUPERSEDED,
-            "denied": obstacle == Code.DENIED and actions.denied_message(),
+        context = call_context(request, obj, unmasked=unmasked)
+        context |= {
             "unmasked": unmasked,
             "shortfall": quorum.ticket_shortfall(obj),
             "votes": [
                 (v, v.comment if unmasked else mask_text(v.comment)) for v in obj.votes.all()
             ],
             "decision_error": decision_error(obj, actor),
-            "call": call,
-            "ending": CALL_STATUS_TEXTS[State(call.state)],
-            "identical": _identical_calls(call),
-            "earlier_calls": _earlier_calls(obj, call, actor),
+            "reason": ticket_reasons.sentence(obj, by_user=False),
+            "origins": ticket_reasons.label_origins(obj, actor.restrict(CallRecord.objects.all())),
+            "earlier_calls": _earlier_calls(obj, context["call"], actor),
         }
-        # The arguments never change and may be large, so a page that refreshes itself omits them.
-        if "X-Refresh" not in request.headers:
-            shown = obj.arguments() if unmasked else call.record["input_args"]
-            context["rows"] = arguments.rows(shown, spec.input_schema if spec else {})
         return self.form_page(request, form, vote, obj, "ticket", **context)
+
+
+def call_context(request: HttpRequest, ticket: Ticket, *, unmasked: bool) -> dict[str, Any]:
+    """What an approver, and a person who confirms their own call, are shown of that call."""
+    config, calls = current_config(), Call.objects.defer("encrypted_arguments", "encrypted_outcome")
+    call = get_object_or_404(calls, pk=ticket.pk)
+    tool = config.catalogue.tools.get(ticket.capability)
+    # The titles of another schema could give an argument another meaning.
+    spec = tool.spec if tool and tool.terms == call.terms else None
+    obstacle = waiting.obstacle(config, call) if ticket.state == TicketState.OPEN else None
+    context: dict[str, Any] = {
+        "ticket": ticket,
+        "description": spec and spec.description,
+        "superseded": obstacle == Code.SUPERSEDED,
+        "denied": obstacle == Code.DENIED and actions.denied_message(),
+        "call": call,
+        "ending": CALL_STATUS_TEXTS[State(call.state)],
+        "identical": _identical_calls(call),
+    }
+    # The arguments never change and may be large, so a page that refreshes itself omits them.
+    if "X-Refresh" not in request.headers:
+        shown = ticket.arguments() if unmasked else call.record["input_args"]
+        context["rows"] = arguments.rows(shown, spec.input_schema if spec else {})
+    return context
 
 
 def _identical_calls(call: Call) -> dict[str, Any]:

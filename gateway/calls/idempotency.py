@@ -32,11 +32,16 @@ SAME_MESSAGE = """
 """
 _IDENTICAL = "SELECT id FROM gateway_call WHERE fingerprint = new.fingerprint AND"
 _FROM_A_MODEL = f"new.interface IN {MODEL_INTERFACES}"
-# An identical call that a person has yet to decide or settle. The new one gets its reply.
+# An ending after which the caller is told to make the same call again.
+_MUST_CALL_AGAIN = f"(state = 'cancelled' OR record ->> 'error_code' = '{Code.CONNECT_REQUIRED}')"
+# An identical call that a person has yet to decide or settle, or that its own person has answered
+# and whose outcome its caller has not had. The new one gets its reply.
 UNDECIDED = f"""
     {_IDENTICAL} state = 'awaiting_approval'
     UNION ALL {_IDENTICAL} state = 'unknown'
         AND finished_at > now() - interval '{_UNKNOWN_HOLD_S} s'
+    UNION ALL {_IDENTICAL} new."user" <> '' AND uncollected AND session_id = new.session_id
+        AND decided_at > now() - interval '1 day' AND {_MUST_CALL_AGAIN} IS NOT TRUE
 """
 _JUST_APPLIED = """
     state IN ('succeeded', 'failed') AND may_have_applied AND session_id = new.session_id
@@ -48,7 +53,7 @@ RECENT = f"""
         AND new.session_id <> '' AND session_id = new.session_id
     UNION ALL {_IDENTICAL} state IN ('queued', 'running') AND {_FROM_A_MODEL}
     UNION ALL {_IDENTICAL} decided_at > now() - interval '5 minutes' AND {_FROM_A_MODEL}
-        AND record ->> 'error_code' IS DISTINCT FROM '{Code.CONNECT_REQUIRED}'
+        AND {_MUST_CALL_AGAIN} IS NOT TRUE
     UNION ALL {_IDENTICAL} {_JUST_APPLIED} AND new.session_id <> ''
     UNION ALL {_IDENTICAL} {_JUST_APPLIED} AND {_FROM_A_MODEL}
         AND effect = 'write' AND user_hint = new.user_hint
@@ -58,7 +63,7 @@ _EARLIER = f"""
     SELECT new.position, same.id IS NOT NULL, {store.COLUMNS}
     FROM json_to_recordset(%s) AS new(
         position int, message_key text, fingerprint text, session_id text, user_hint text,
-        interface text, undecided bool, recent bool
+        interface text, "user" text, undecided bool, recent bool
     )
     LEFT JOIN LATERAL ({SAME_MESSAGE} LIMIT 1) AS same ON true,
     LATERAL (
@@ -110,13 +115,14 @@ def fingerprint(call: Invocation) -> str | None:
 
 
 async def earlier_reply(call: Invocation, *, identical_too: bool) -> Outcome | None:
-    """What this call gets if it repeats an earlier one. It is `ok` only for the same message."""
+    """What this call gets if it repeats an earlier one."""
     key = message_key(call)
     identical = fingerprint(call) if identical_too and not call.request.repeat else None
     probe = {
         "message_key": key,
         "fingerprint": identical,
         "session_id": call.session_id,
+        "user": call.owner.user,
         "user_hint": call.user_hint,
         "interface": call.request.interface,
         **guards(call)._asdict(),
@@ -133,16 +139,25 @@ async def earlier_reply(call: Invocation, *, identical_too: bool) -> Outcome | N
             "Give a new call a new message_id.",
         )
     if not same_message and earlier.state not in (State.AWAITING_APPROVAL, State.UNKNOWN):
-        message = (
-            f"An identical call was just made (its state: {earlier.state}), so this one was not "
-            "sent. Do not send it again: use that call's outcome, in error.details."
-        )
+        hint = ""
         if call.request.interface in MODEL_INTERFACES and earlier.may_have_applied:
-            message += (
+            hint = (
                 " Only if the user wants it done a second time, "
                 f'call {REPEAT_TOOL} with call_id "{earlier.id}".'
             )
-        return _duplicate(message, earlier, outcome).outcome
+        # A client calls again to go on after its user has answered, so that is no duplicate.
+        if not any(one.by_user for one in earlier.held_for()):
+            message = (
+                f"An identical call was just made (its state: {earlier.state}), so this one was "
+                f"not sent. Do not send it again: use that call's outcome, in error.details.{hint}"
+            )
+            return _duplicate(message, earlier, outcome).outcome
+        if outcome.code == 0 and not outcome.message:
+            outcome.message = (
+                "This is the result of the identical call that the user confirmed. "
+                f"It was not sent again.{hint}"
+            )
+    await polling.mark_collected(earlier)
     if key and not same_message:
         # This message gets that call's reply, so sending it again must not make a new call.
         alias = {"message_key": key, "call_id": earlier.id}

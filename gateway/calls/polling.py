@@ -10,7 +10,7 @@ from gateway.models import Call
 from gateway.outcomes import Code, Refusal
 from gateway.results import release
 from gateway.snapshot import Snapshot
-from runtime import background
+from runtime import background, postgres
 
 MAX_WAIT_S = 60
 _POLL_S = 1
@@ -21,11 +21,19 @@ async def find(snapshot: Snapshot, caller: Caller, call_id: str) -> Call:
     with suppress(ValueError):
         stored = await store.find(str(UUID(call_id)))
         if stored and release.may_read(snapshot, caller, stored):
+            await mark_collected(stored)
             return stored
     raise Refusal(
         Code.NOT_FOUND,
         "You have no such call. Only writes, queued calls and calls that need approval are kept.",
     )
+
+
+async def mark_collected(stored: Call) -> None:
+    """Record that the caller of a confirmed call is about to get its outcome."""
+    if stored.uncollected and not stored.pending:
+        sql = "UPDATE gateway_call SET uncollected = false WHERE id = %s"
+        await postgres.rows(sql, stored.id)
 
 
 async def wait_until_ended(stored: Call, seconds: float) -> None:

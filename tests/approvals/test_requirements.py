@@ -8,10 +8,11 @@ from accounts.team_rights import Right
 from approvals.models import Ticket
 from approvals.quorum import ticket_shortfall
 from gateway.queues import waiting_tickets
-from registry.models import Connector
+from registry.actions import save_entry
+from registry.models import Capability, Connector
 from runtime.actors import Forbidden
 from tests.harness.console import Visitor, page
-from tests.harness.world import call_id, error
+from tests.harness.world import ANYTHING, call_id, error, schema
 
 
 @pytest.fixture
@@ -85,3 +86,38 @@ def test_a_team_approves_for_its_capability_and_not_for_an_operators_rule(world)
     held = world.call(name)
     assert world.decide(held, person=member).state == "open"
     assert world.decide(held).state == "approved"
+
+
+@pytest.fixture
+def manager(world):
+    member = world.person(world.name)
+    assign_perm(Right.MANAGE, member.groups.get(), Connector.objects.get(name=world.name))
+
+    def save(name, **keys):
+        entry = {"name": f"{world.name}.{name}", "connector": world.name, "method": "POST"}
+        entry |= {"endpoint": "/things", "input_schema": ANYTHING} | keys
+        return save_entry(Capability, entry, actor=PersonActor(member), manifest="")
+
+    return save
+
+
+def test_a_manager_cannot_do_the_same_under_a_name_that_a_rule_misses(world, manager):
+    world.write("other", endpoint="/other")
+    world.rule("_hold", match=f"{world.name}.send*", require_approval=True)
+    for name in ("post", "other"):
+        with pytest.raises(Forbidden, match="might miss"):
+            manager(name)
+    manager("other", endpoint="/other", description="Reworded.")
+    manager("send_more")
+    assert world.call(f"{world.name}.send_more")["status"] == "awaiting_approval"
+
+
+def test_a_manager_cannot_change_what_a_rules_condition_reads(world, manager):
+    world.rule("_big", match=world.write(), when="args.amount > 500", require_approval=True)
+    with pytest.raises(Forbidden, match="might miss"):
+        manager(
+            "write",
+            endpoint="/things/{sum}",
+            fixed={"amount": 1},
+            input_schema=schema("sum", sum="integer"),
+        )
