@@ -16,6 +16,8 @@ class Requirement(msgspec.Struct, frozen=True):
     groups: tuple[str, ...]
     quorum: int
     expires_in: int
+    # What a hook said when it asked for it. It is for people, and never for the caller.
+    reason: str = ""
 
     @classmethod
     def of(cls, rule: str, when: str | None, wanted: Approvers, caller: Caller) -> "Requirement":

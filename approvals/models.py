@@ -63,6 +63,7 @@ class TicketRequirement(InternalModel):
     ticket = models.ForeignKey(Ticket, models.CASCADE, related_name="requirements")
     rule = models.TextField()
     when = models.TextField()
+    reason = models.TextField()
     by_user = models.BooleanField()
     groups = models.JSONField()
     quorum = models.PositiveIntegerField()

@@ -4,8 +4,8 @@ from django.db import migrations, models
 # Until now a ticket had one requirement, which was its capability's.
 COPY = """
     INSERT INTO approvals_ticketrequirement
-        (ticket_id, rule, "when", by_user, groups, quorum, approvals)
-    SELECT id, '', condition, false, groups, quorum,
+        (ticket_id, rule, "when", reason, by_user, groups, quorum, approvals)
+    SELECT id, '', condition, '', false, groups, quorum,
         (SELECT count(*) FROM approvals_vote WHERE ticket_id = ticket.id AND approve)
     FROM approvals_ticket AS ticket;
     SET CONSTRAINTS ALL IMMEDIATE
@@ -27,6 +27,7 @@ class Migration(migrations.Migration):
                 ),
                 ("rule", models.TextField()),
                 ("when", models.TextField()),
+                ("reason", models.TextField()),
                 ("by_user", models.BooleanField()),
                 ("groups", models.JSONField()),
                 ("quorum", models.PositiveIntegerField()),

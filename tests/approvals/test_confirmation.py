@@ -21,6 +21,7 @@ from gateway.checks.actions import clear_labels
 from gateway.models import Call, SessionLabel
 from runtime.actors import GATEWAY, Forbidden
 from tests.api.test_mcp_elicitation import URLS, officially
+from tests.approvals.test_notifications import channels  # noqa: F401
 from tests.harness import Reply, eventually
 from tests.harness.console import Visitor, page
 from tests.harness.mcp_endpoint import about, ask, call, post, spelled, words
@@ -287,3 +288,30 @@ def test_accepting_the_elicitation_confirms_nothing(world, kim):
 def test_a_client_without_elicitation_gets_the_link_as_text(world, kim):
     result = call(world, world.send)
     assert (result["isError"], link(about(result)) in words(result)) == (False, True)
+
+
+@pytest.mark.parametrize("maker", [0, 1])
+def test_a_download_in_the_browser_labels_no_other_client(world, kim, maker):
+    keys = [world.key, world.sign_in(kim.person)]
+    world.rule("_label", match=world.read(), label="private")
+    world.upstream.reply(Reply(body=b"\0\1", headers={"Content-Type": "application/zip"}))
+    file = world.call(world.read(), key=keys[maker])["data"]["file"]
+    assert kim.get(f"../me/files/{file}/download").content == b"\0\1"
+    assert SessionLabel.objects.filter(user=kim.name).count() == 1
+
+
+def test_a_channel_hears_of_what_approvers_must_decide_and_of_no_confirmation(world, kim, channels):  # noqa: F811
+    channels.add("webhook", groups=[world.name, "approvers"])
+    own = world.call(world.send)
+    world.write("send", approval={"groups": "finance", "quorum": 2})
+    world.rule("_more", match=world.send, require_approval={"groups": world.name})
+    held = world.call(world.send, {"n": 1})
+
+    def heard():
+        return {one.json["data"]["call_id"]: one.json["data"] for one in channels.got("webhook")}
+
+    assert eventually(lambda: heard().get(call_id(held)))["requirements"] == [
+        {"groups": ["finance"], "quorum": 2},
+        {"groups": [world.name], "quorum": 1},
+    ]
+    assert call_id(own) not in heard()
