@@ -29,6 +29,7 @@ _MANAGED = (
     "key",
     "grant",
     "channel",
+    "hook",
 )
 
 BUILT_IN = {

@@ -1,16 +1,18 @@
 """The stored agents, rules, keys, temporary roles and signing keys."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
 from acl.callers import Owner
+from acl.hooks.specs import HookSpec
 from acl.specs import AgentSpec, RuleSpec
 from registry.models import ConfigObject, Connector
 from registry.names import matcher
+from runtime.errors import ConfigError, did_you_mean
 from runtime.specs import MAX_NAME
 
 
@@ -23,7 +25,48 @@ class Agent(ConfigObject):
         return self.parse(self.entry())
 
 
+class Hook(ConfigObject):
+    @classmethod
+    def parse(cls, entry: Mapping[str, Any]) -> HookSpec:
+        if "secret" in entry:
+            advice = "Name a variable with 'secret_env', or enter it in the console."
+            raise ConfigError(f"An entry holds no signing secret. {advice}", ("secret",))
+        return HookSpec.parse(entry)
+
+    def spec(self) -> HookSpec:
+        return HookSpec.stored(self.entry())
+
+
+class HookSecret(models.Model):
+    """A hook's signing secret, if it was entered in the console."""
+
+    hook = models.OneToOneField(Hook, models.CASCADE, primary_key=True)
+    encrypted_value = models.TextField()
+    origin = models.TextField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.hook)
+
+
+def no_hook(name: str, known: Iterable[str]) -> ConfigError:
+    fix = did_you_mean(name, known) or " Add it first."
+    return ConfigError(f"There is no hook '{name}'.{fix}", ("hook",))
+
+
 class Rule(ConfigObject):
+    hook = models.ForeignKey(Hook, models.PROTECT, null=True, related_name="rules")
+
+    @classmethod
+    def resolve_references(cls, rows: Sequence[Self]) -> None:
+        hooks = Hook.objects.in_bulk(field_name="name")
+        for row in rows:
+            if (name := row.settings.get("hook", "")) and name not in hooks:
+                raise no_hook(name, hooks)
+            row.hook = hooks.get(name)
+
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> RuleSpec:
         return RuleSpec.parse(entry)

@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.connected.models import ConnectedAccount
 from accounts.providers.models import IdentityProvider
-from acl.models import Agent, Allowance, Grant, Key, Rule
+from acl.models import Agent, Allowance, Grant, Hook, Key, Rule
 from acl.sign_in.models import ClientConnection
 from approvals.models import Ticket
 from approvals.notifications.models import Channel
@@ -41,6 +41,7 @@ SIDEBAR = {
     _("Access"): [
         Page(Agent, _("Agents"), "smart_toy"),
         Page(Rule, _("Rules"), "rule"),
+        Page(Hook, _("Hooks"), "webhook"),
         Page(Key, _("Keys"), "key"),
         Page(Grant, _("Temporary roles"), "timer"),
     ],

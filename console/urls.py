@@ -6,7 +6,7 @@ from django.views.i18n import set_language
 
 from accounts.connected.models import ConnectedAccount
 from accounts.providers.models import IdentityProvider
-from acl.models import Agent, Allowance, Grant, Key, Rule
+from acl.models import Agent, Allowance, Grant, Hook, Key, Rule
 from acl.sign_in.models import ClientConnection
 from approvals.models import Ticket
 from approvals.notifications.models import Channel
@@ -25,6 +25,7 @@ from console.pages import (
     unknown_outcomes,
 )
 from console.pages.channels import ChannelAdmin
+from console.pages.hooks import HookAdmin
 from console.pages.providers import ProviderAdmin
 from console.pages.routes import RouteAdmin
 from console.site import site
@@ -40,6 +41,7 @@ site.register(Route, RouteAdmin)
 site.register(Secret, secrets.SecretAdmin)
 site.register(Agent, access.AgentAdmin)
 site.register(Rule, access.RuleAdmin)
+site.register(Hook, HookAdmin)
 site.register(Key, keys.KeyAdmin)
 site.register(Grant, grants.GrantAdmin)
 site.register(ClientConnection, connections.ClientAdmin)

@@ -1,9 +1,9 @@
 """The path of every call, from any interface.
 
-1. Admit it: the sequence of checks, its account, rate limits, budgets and the circuit breaker.
+1. Admit it: the sequence of checks, its account, rate limits, hooks, budgets and the breaker.
 2. Deduplicate it: a call that repeats an earlier one gets that call's reply.
 3. Send it, queue it, or open a ticket for it.
-4. Commit its audit row, and release its reply.
+4. Show its result to any hooks, commit its audit row, and release its reply.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from gateway.execution import token_refresh
 from gateway.execution.call_files import files_for
 from gateway.execution.circuit_breaker import Permit, guard_of
 from gateway.execution.executor import execute
+from gateway.hooks import call_stage, result_stage
 from gateway.invocation import CheckResult, Invocation, Request
 from gateway.models import Call
 from gateway.monitoring.spans import observed
@@ -89,7 +90,7 @@ async def _run(call: Invocation) -> Outcome:
 
 
 async def _admit(call: Invocation) -> Outcome | None:
-    """The refusal of a call that fails a check, lacks an account, or is past a limit or budget."""
+    """The refusal of a call that fails a check, lacks an account, or a limit or hook stops."""
     uses_labels = call.snapshot.policy.rule_index.uses_labels
     if uses_labels:
         call.labels = await labels.of_caller(call.snapshot, call.caller, call.session_id)
@@ -104,6 +105,7 @@ async def _admit(call: Invocation) -> Outcome | None:
     return (
         await accounts.check(call)
         or await rate_limits.take_tokens(call)
+        or (await call_stage.ask_hooks(call) if call.checks.controls else None)
         or await budgets.charge(call)
     )
 
@@ -116,6 +118,8 @@ async def _check(call: Invocation) -> None:
 async def _read(call: Invocation, permit: Permit) -> Outcome:
     with permit:
         execution = await execute(call, permit.guard)
+    if call.checks.controls:
+        execution.outcome = await result_stage.ask_hooks(call, execution.outcome)
     await handling.attach(call, execution.outcome)
     return await _audit(call, execution)
 

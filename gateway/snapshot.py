@@ -9,6 +9,7 @@ from typing import NamedTuple
 from django.db import connection, transaction
 
 from accounts import person_cache
+from acl.hooks.compiled import Hooks, load_hooks
 from acl.policy import Policy
 from gateway.remote_agents import routes
 from registry.catalogue import Catalogue, CompiledConnector
@@ -28,6 +29,7 @@ class Snapshot:
     generation: int
     catalogue: Catalogue
     policy: Policy
+    hooks: Hooks
 
 
 def load(previous: Snapshot | None = None) -> Snapshot:
@@ -40,7 +42,7 @@ def load(previous: Snapshot | None = None) -> Snapshot:
         generation = Installation.objects.get().generation
         catalogue = (previous.catalogue if previous else Catalogue()).reloaded()
         policy = Policy(previous.policy if previous else None)
-        return Snapshot(generation, routes.apply_routes(catalogue, policy), policy)
+        return Snapshot(generation, routes.apply_routes(catalogue, policy), policy, load_hooks())
 
 
 class LabelCount(NamedTuple):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from accounts.providers.models import IdentityProvider
-from acl.models import Agent, Rule
+from acl.models import Agent, Hook, Rule
 from approvals.notifications.models import Channel
 from gateway.remote_agents.models import Route
 from manifests.error_report import ErrorReport, Location
@@ -21,6 +21,7 @@ KINDS: tuple[type[ConfigObject], ...] = (
     Connector,
     Capability,
     Agent,
+    Hook,
     Rule,
     Route,
     Channel,
@@ -31,6 +32,7 @@ LISTS: dict[str, type[ConfigObject]] = {
     "capabilities": Capability,
     "tools": Capability,
     "agents": Agent,
+    "hooks": Hook,
     "channels": Channel,
     "routes": Route,
     "identity_providers": IdentityProvider,
@@ -131,6 +133,7 @@ def export() -> bytes:
             "capabilities": _entries(Capability),
             "agents": _entries(Agent),
             "acl": {"rules": _entries(Rule)},
+            **({"hooks": hooks} if (hooks := _entries(Hook)) else {}),
             **({"channels": channels} if (channels := _entries(Channel)) else {}),
             "routes": _entries(Route),
         }

@@ -6,7 +6,8 @@ from typing import cast
 from rich.console import Console
 from rich.progress import track
 
-from acl.models import Agent, Rule
+from acl.models import Agent, Hook, Rule, no_hook
+from acl.specs import RuleSpec
 from gateway.remote_agents.models import Route
 from gateway.remote_agents.specs import RouteSpec
 from manifests.error_report import ErrorReport
@@ -49,6 +50,7 @@ def validate(manifests: Manifests) -> dict[type[ConfigObject], DesiredState]:
         report.add(rule.where, ConfigError("This rule undoes 'default_policy: deny'. Keep one."))
     _check_confirms(wanted[Capability], report)
     _check_routes(wanted[Route], wanted[Agent], report)
+    _check_hooks(wanted[Rule], wanted[Hook], report)
     report.raise_if_any()
     return wanted
 
@@ -83,9 +85,20 @@ def _parse(
     kind.specs[name] = parse_capability(entry, types) if model is Capability else model.parse(entry)
 
 
+def _names_afterwards(model: type[ConfigObject], kind: DesiredState) -> set[str]:
+    names = {*model._default_manager.values_list("name", flat=True), *kind.listings}
+    return names - {row.name for row in kind.dropped}
+
+
+def _check_hooks(rules: DesiredState, hooks: DesiredState, report: ErrorReport) -> None:
+    known = _names_afterwards(Hook, hooks)
+    for name, rule in cast(dict[str, RuleSpec], rules.specs).items():
+        if rule.hook and rule.hook not in known:
+            report.add(rules.listings[name].where, no_hook(rule.hook, known))
+
+
 def _check_routes(routes: DesiredState, agents: DesiredState, report: ErrorReport) -> None:
-    known = {*Agent.objects.values_list("name", flat=True), *agents.listings}
-    known -= {row.name for row in agents.dropped}
+    known = _names_afterwards(Agent, agents)
     for name, route in cast(dict[str, RouteSpec], routes.specs).items():
         if route.target not in known:
             fix = did_you_mean(route.target, known) or " Add it under 'agents'."

@@ -1,4 +1,4 @@
-"""The secret of a channel or an identity provider: from the environment, or entered by a person.
+"""The secret of a channel, hook or identity provider: from the environment, or entered by hand.
 
 An entered secret is stored encrypted with its entry's origin, and is used only while that origin
 stays the same. So an edit cannot send a stored secret to another server.
@@ -9,8 +9,7 @@ from typing import Any
 
 from django.db.models import Model
 
-from audit.writer import record_event
-from registry.actions import config_transaction
+from registry.actions import config_transaction, record_change
 from runtime import keyring
 from runtime.actors import Actor
 from runtime.errors import ConfigError
@@ -24,7 +23,7 @@ def store(table: type[Model], entry: Any, value: bytes, *, actor: Actor) -> None
             "origin": entry.spec().origin(),
         }
         table._default_manager.update_or_create(pk=entry.pk, defaults=columns)
-        record_event(actor, f"{entry._meta.model_name}.set_secret", entry.name)
+        record_change(actor, f"{entry._meta.model_name}.set_secret", entry.name)
 
 
 def load(table: type[Model], entry: Any) -> bytes | None:

@@ -48,14 +48,15 @@ def _check_capability(stored: ConfigObject | None, spec: Any) -> None:
 
 
 def _check_variables(stored: Any, spec: Any, variables: dict[str, Any]) -> None:
-    """A channel or an identity provider sends the values of its variables to its origin."""
+    """A channel, hook or identity provider uses the values of its variables at its origin."""
     if not (
         stored
         and _variables(stored.settings) == variables
         and stored.spec().origin() == spec.origin()
     ):
         message = _("Its secrets come from the environment, so only a manifest can aim it.")
-        raise Forbidden(message, ("issuer" if hasattr(spec, "issuer") else "server",))
+        key = next((key for key in ("issuer", "url") if hasattr(spec, key)), "server")
+        raise Forbidden(message, (key,))
 
 
 def _variables(entry: Mapping[str, Any]) -> dict[str, Any]:

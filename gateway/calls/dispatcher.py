@@ -1,6 +1,6 @@
 """Taking queued calls, checking them once more, and sending them."""
 
-import asyncio
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -8,12 +8,14 @@ from gateway import outcomes, snapshot
 from gateway.calls import leases, restore_detection, runner, store, transitions, waiting
 from gateway.checks import labels
 from gateway.execution.circuit_breaker import Permit, guard_of
+from gateway.hooks import call_stage
 from gateway.invocation import Invocation
 from gateway.models import Call
 from gateway.monitoring.spans import observed
-from gateway.outcomes import Code, Execution, Outcome
+from gateway.outcomes import Code, Execution, Outcome, Refusal
 from gateway.snapshot import Snapshot
 from runtime import background
+from runtime.errors import BackendUnavailable
 
 MAX_IN_FLIGHT = 2000
 CLAIM = 128
@@ -23,6 +25,9 @@ class Dispatcher:
     def __init__(self, on_room: Callable[[], None], on_callback: Callable[[], None]) -> None:
         self._on_room, self._on_callback = on_room, on_callback
         self._in_flight = 0
+        # For each connector, the calls that are claimed and will soon ask for a permit. Without
+        # this count, more would be claimed than can be sent, and their hooks asked many times.
+        self._preparing: Counter[str] = Counter()
 
     async def dispatch(self) -> bool:
         """Start what there is room for. True if that was anything."""
@@ -31,9 +36,9 @@ class Dispatcher:
             return False
         connectors = (await snapshot.current()).catalogue.connectors.values()
         free_slots = {
-            connector.name: room
+            connector.name: max(0, room)
             for connector in connectors
-            if (room := guard_of(connector).free_slots()) < most
+            if (room := guard_of(connector).free_slots() - self._preparing[connector.name]) < most
         }
         if not (calls := await transitions.claim(most, free_slots)):
             return False
@@ -48,14 +53,19 @@ class Dispatcher:
             raise
         for stored in calls:
             self._in_flight += 1
+            self._preparing[stored.connector] += 1
             background.spawn(self._run(config, stored))
-        await asyncio.sleep(0)  # They then hold their permits before free slots are counted again.
         return True
 
     async def _run(self, config: Snapshot, stored: Call) -> None:
         try:
             with leases.held(str(stored.id)):
-                await _send(config, stored)
+                try:
+                    call = await _prepare(config, stored)
+                finally:
+                    self._preparing[stored.connector] -= 1
+                if call:
+                    await _send(call, stored)
         finally:
             self._in_flight -= 1
             self._on_room()
@@ -63,19 +73,34 @@ class Dispatcher:
                 self._on_callback()
 
 
-async def _send(config: Snapshot, stored: Call) -> None:
+async def _prepare(config: Snapshot, stored: Call) -> Invocation | None:
+    """The call, if it may still be sent. Otherwise it is ended, or put back in the queue."""
     caller = await background.retry_until_available(partial(waiting.current_caller, config, stored))
     if caller is None:
-        return _end(stored, outcomes.no_longer_allowed(), "(key or agent withdrawn)")
+        _end(stored, outcomes.no_longer_allowed(), "(key or agent withdrawn)")
+        return None
     load_labels = partial(labels.of_caller, config, caller, stored.session_id)
     call = store.resume(config, caller, stored, await background.retry_until_available(load_labels))
-    if refusal := waiting.refusal_of(call, stored):
+    refusal = waiting.refusal_of(call, stored)
+    if not refusal and call.checks.controls:
+        try:
+            refusal = await call_stage.ask_hooks(call) or waiting.refusal_of(call, stored)
+        except Refusal as missing_file:
+            refusal = missing_file.outcome
+        except BackendUnavailable:
+            runner.commit_eventually(transitions.to_queue(stored, due_in=1))
+            return None
+    if refusal:
         is_denied = refusal.has_code(Code.DENIED)
-        return _end(stored, refusal, call.checks.rule if is_denied else stored.record["rule"])
-    if not (permit := guard_of(call.tool.connector).acquire()):
-        return runner.commit_eventually(transitions.to_queue(stored, due_in=0.1))
-    await observed(call, _execute(call, stored, permit), "CONSUMER")
-    return None
+        _end(stored, refusal, call.checks.rule if is_denied else stored.record["rule"])
+    return None if refusal else call
+
+
+async def _send(call: Invocation, stored: Call) -> None:
+    if permit := guard_of(call.tool.connector).acquire():
+        await observed(call, _execute(call, stored, permit), "CONSUMER")
+    else:
+        runner.commit_eventually(transitions.to_queue(stored, due_in=0.1))
 
 
 async def _execute(call: Invocation, stored: Call, permit: Permit) -> Outcome:

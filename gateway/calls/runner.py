@@ -11,6 +11,7 @@ from gateway.calls import confirmation, leases, store, transitions
 from gateway.calls.confirmation import Finding
 from gateway.execution import executor
 from gateway.execution.circuit_breaker import ConnectorGuard
+from gateway.hooks import result_stage
 from gateway.invocation import Invocation
 from gateway.models import Call
 from gateway.outcomes import Execution, Metadata, Outcome
@@ -37,9 +38,11 @@ async def send(call: Invocation, stored: Call, guard: ConnectorGuard) -> Executi
 
 
 async def finish(call: Invocation, stored: Call, execution: Execution) -> Outcome:
-    """Run the call's `confirm` check if it needs one, and commit its outcome."""
+    """Run the call's `confirm` check and its hooks if it needs them, and commit its outcome."""
     try:
         execution.outcome = await _confirm(call, stored, execution.outcome)
+        if call.checks.controls:
+            execution.outcome = await result_stage.ask_hooks(call, execution.outcome)
         await handling.attach(call, execution.outcome)
         if execution.outcome.status == "unknown":
             log.warning("The outcome of a call to %s is unknown", stored.capability)

@@ -1,0 +1,1 @@
+"""Hooks, the outside services that rules ask. `gateway.hooks` asks them."""

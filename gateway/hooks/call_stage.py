@@ -1,0 +1,83 @@
+"""Asking hooks whether a call may be sent."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from acl.hooks.compiled import hooks_at
+from acl.requirements import Requirement
+from connectors.files import File, Files
+from gateway import outcomes
+from gateway.checks import labels, sequence
+from gateway.execution.call_files import files_for
+from gateway.hooks import protocol
+from gateway.hooks.protocol import NoAnswer, Verdict
+from gateway.invocation import Invocation, Origin
+from gateway.outcomes import NO_DATA, Code, Outcome
+from registry.specs import Approvers
+
+
+async def ask_hooks(call: Invocation) -> Outcome | None:
+    """The refusal of a call that a hook denies. What they require is added to `call.checks`.
+
+    Raises `Refusal` and `BackendUnavailable`.
+    """
+    verdicts: dict[str, Verdict] = {}
+    # A hook's labels may make more rules apply, and those may name more hooks.
+    while name := next((one for one in _hooks_of(call) if one not in verdicts), None):
+        verdicts[name] = await _ask(call, name)
+        await _add_labels(call, verdicts[name].answer.labels or [])
+        if failure := call.checks.failure:
+            return failure.outcome()
+    if denials := [one for one in verdicts.values() if one.answer.action == "deny"]:
+        call.checks = replace(call.checks, rule=denials[0].rule)
+        return _refusal(denials)
+    if holds := [one for one in verdicts.values() if one.answer.action == "require_approval"]:
+        added = [Requirement.of(one.rule, None, Approvers(), call.caller) for one in holds]
+        call.checks = replace(call.checks, requirements=(*call.checks.requirements, *added))
+    return None
+
+
+def _hooks_of(call: Invocation) -> list[str]:
+    return hooks_at(call.snapshot.hooks, call.checks.controls, "call")
+
+
+async def _ask(call: Invocation, name: str) -> Verdict:
+    named = dict(_files_in(call.arguments, await files_for(call)))
+    try:
+        files = await protocol.with_contents(named)
+    except NoAnswer as problem:
+        return Verdict.unanswered(name, problem)
+    return await protocol.ask_about(call, name, call.labels, files)
+
+
+def _files_in(value: Any, files: Files) -> Iterator[tuple[str, File]]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _files_in(item, files)
+    elif file := files.named(value):
+        yield value, file
+
+
+async def _add_labels(call: Invocation, words: list[str]) -> None:
+    """Commit them to the session, and check the call again, since conditions may read them."""
+    origin = Origin(call.call_id, call.capability)
+    if not (new := {word: origin for word in words if word not in call.labels}):
+        return
+    await labels.add(call.caller, labels.sessions_of(call.caller, call.session_id), new)
+    call.labels = {**call.labels, **new}
+    checks = await asyncio.to_thread(sequence.run, call, validated=call.arguments)
+    call.checks = replace(checks, dropped=call.checks.dropped)
+
+
+def _refusal(denials: list[Verdict]) -> Outcome:
+    is_final = any(not one.problem for one in denials)
+    advice = "Do not try to reach the same end another way." if is_final else "It may work later."
+    sentences = [
+        *(one.sentence("denied this call") for one in denials),
+        f"Nothing was sent. {advice} {NO_DATA}",
+        *protocol.quoted_messages(denials),
+    ]
+    return outcomes.failure(Code.DENIED, " ".join(sentences), hook=denials[0].hook)
