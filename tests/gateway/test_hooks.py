@@ -18,6 +18,7 @@ from gateway.hooks import protocol
 from gateway.hooks.actions import set_secret
 from gateway.models import Blob, SessionLabel
 from registry.actions import switch
+from tests.api.test_streaming import EVENTS, stream
 from tests.harness import HANG, RESET, TESTER, Reply, Upstream, eventually
 from tests.harness.manual import ROOT
 from tests.harness.world import call_id, error
@@ -276,6 +277,27 @@ def test_a_replacement_replaces_everything_and_goes_to_the_next_hook(world, serv
     assert labels_of(world) == {"edited"}
 
 
+def test_no_chunk_leaves_before_the_hook_has_answered(world, service, add_hook):
+    add_hook("result")
+    world.upstream.reply(Reply(body=f"data: {WORDS}\n\n", headers=EVENTS))
+    service.reply(DENY)
+    with stream(world, world.read()) as events:
+        [(kind, reply)] = events
+    assert (kind, error(reply)) == ("result", "DENIED")
+
+
+def test_a_callback_has_no_withheld_data(world, service, add_hook):
+    add_hook("result")
+    world.upstream.reply(PAGE)
+    service.reply(DENY)
+    with Upstream() as agent_side:
+        world.agent(callback_url=agent_side.url)
+        world.call(world.write(mode="async"))
+        eventually(lambda: agent_side.requests)
+    told = agent_side.requests[0].json
+    assert (told["status"], told["data"], "headers" in told) == ("ok", None, False)
+
+
 def test_a_replaced_error_stays_an_error(world, service, add_hook):
     add_hook("result")
     world.upstream.reply(Reply(404, json=WORDS))
@@ -306,7 +328,7 @@ def test_a_file_is_shown_to_the_hook_and_withheld(world, service, add_hook, answ
     world.call(world.read())
     [file] = service.requests[0].json["files"]
     assert b64decode(file["base64"]) == FILE.body
-    assert world.get(f"/files/{file['file'].removeprefix('reach-file:')}").status_code == status
+    assert world.get(f"/results/{file['file']}").status_code == status
 
 
 def test_a_file_in_the_arguments_is_shown(world, service, add_hook):
@@ -322,7 +344,7 @@ def test_a_file_too_large_to_show_is_withheld(world, service, add_hook):
     add_hook("result")
     world.upstream.reply(Reply(body=bytes(protocol.MAX_FILE_BYTES + 1), headers=FILE.headers))
     assert error(world.call(name := world.read())) == "DENIED"
-    assert world.get(f"/files/{Blob.objects.get(capability=name).pk}").status_code == 404
+    assert world.get(f"/results/{Blob.objects.get(capability=name).pk}").status_code == 404
     assert service.requests == []
 
 
