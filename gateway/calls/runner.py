@@ -14,7 +14,7 @@ from gateway.execution.circuit_breaker import ConnectorGuard
 from gateway.hooks import result_stage
 from gateway.invocation import Invocation
 from gateway.models import Call
-from gateway.outcomes import Execution, Metadata, Outcome
+from gateway.outcomes import Code, Execution, Metadata, Outcome
 from gateway.results import handling
 from runtime import background
 from runtime.errors import BackendUnavailable
@@ -43,6 +43,8 @@ async def finish(call: Invocation, stored: Call, execution: Execution) -> Outcom
         execution.outcome = await _confirm(call, stored, execution.outcome)
         if call.checks.controls:
             execution.outcome = await result_stage.ask_hooks(call, execution.outcome)
+            if execution.outcome.has_code(Code.DENIED):
+                stored.record["rule"] = call.checks.rule
         await handling.attach(call, execution.outcome)
         if execution.outcome.status == "unknown":
             log.warning("The outcome of a call to %s is unknown", stored.capability)

@@ -19,7 +19,8 @@ from gateway.hooks.actions import set_secret
 from gateway.models import Blob, SessionLabel
 from registry.actions import switch
 from tests.api.test_streaming import EVENTS, stream
-from tests.harness import HANG, RESET, TESTER, Reply, Upstream, eventually
+from tests.harness import HANG, RESET, TESTER, Reply, Upstream, eventually, mcp_endpoint
+from tests.harness import mcp as scripted
 from tests.harness.manual import ROOT
 from tests.harness.world import call_id, error
 
@@ -227,6 +228,7 @@ def test_a_denied_read_gives_no_data(world, service, add_hook, answer):
     assert (error(now), error(later)) == ("DENIED", "DENIED")
     assert WORDS not in json.dumps([now, later])
     assert "headers" not in now
+    assert {row.rule for row in world.records() if row.error_code} == {f"(hook {world.name})"}
 
 
 @pytest.mark.parametrize(
@@ -275,6 +277,22 @@ def test_a_replacement_replaces_everything_and_goes_to_the_next_hook(world, serv
     assert "link" in first["headers"]
     assert (second["result"], second["labels"]) == ({"text": "clean"}, ["edited"])
     assert labels_of(world) == {"edited"}
+
+
+@pytest.mark.parametrize("failed", [False, True])
+@pytest.mark.parametrize("answer", [DENY, says("allow", result="clean")])
+def test_no_part_of_an_mcp_result_gets_past(world, service, add_hook, answer, failed):
+    add_hook("result")
+    server = scripted.ScriptedServer(world.upstream)
+    scripted.connect(world, url=server.url)
+    link = {"type": "resource_link", "uri": "file:///a", "name": WORDS}
+    parts = {"content": [{"type": "text", "text": WORDS}, link], "structuredContent": {"a": WORDS}}
+    server.on_call = lambda _: parts | {"isError": failed}
+    service.reply(answer)
+    result = mcp_endpoint.call(world, scripted.offer(world))
+    assert (result["isError"], "own words" in json.dumps(result)) == (failed, False)
+    assert ("may have taken effect" in mcp_endpoint.words(result)) == failed
+    assert failed or service.requests[0].json["mcp_result"]["content"] == parts["content"]
 
 
 def test_no_chunk_leaves_before_the_hook_has_answered(world, service, add_hook):
