@@ -1,6 +1,5 @@
 """A channel's URL and secret: validating them, and loading them to send a notification."""
 
-import re
 from dataclasses import dataclass, field
 
 import msgspec
@@ -9,12 +8,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from approvals.notifications.models import Channel, ChannelSecret
 from approvals.notifications.specs import ChannelSpec, MailSpec
+from connectors import webhooks
 from connectors.egress import WebUrl
 from registry import entry_secrets
 from runtime.errors import ConfigError
-
-# At least the 24 bytes that Standard Webhooks asks for.
-_WEBHOOK_SECRET = re.compile(r"whsec_([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?")
 
 
 @dataclass(frozen=True)
@@ -39,10 +36,8 @@ def check(spec: ChannelSpec, credentials: Credentials) -> None:
             "Give an http:// or https:// URL with no login, at no link-local or metadata address."
         )
         raise ConfigError(rule, ("url",)) from None
-    if spec.type == "webhook" and not _WEBHOOK_SECRET.fullmatch(credentials.secret):
-        raise ConfigError(
-            _("Give 'whsec_' and then 24 or more random bytes in Base64."), ("secret",)
-        )
+    if spec.type == "webhook":
+        webhooks.check_secret(credentials.secret)
 
 
 def load_credentials(channel: Channel) -> Credentials:

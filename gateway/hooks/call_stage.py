@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from acl.hooks.compiled import hooks_at
 from acl.requirements import Requirement
+from audit.echo_masking import mask_echoed_values
+from audit.masking import mask_text
 from connectors.files import File, Files
 from gateway import outcomes
 from gateway.checks import labels, sequence
@@ -35,7 +37,7 @@ async def ask_hooks(call: Invocation) -> Outcome | None:
         call.checks = replace(call.checks, rule=denials[0].rule)
         return _refusal(denials)
     if holds := [one for one in verdicts.values() if one.answer.action == "require_approval"]:
-        added = [Requirement.of(one.rule, None, Approvers(), call.caller) for one in holds]
+        added = [_requirement(call, one) for one in holds]
         call.checks = replace(call.checks, requirements=(*call.checks.requirements, *added))
     return None
 
@@ -70,6 +72,13 @@ async def _add_labels(call: Invocation, words: list[str]) -> None:
     call.labels = {**call.labels, **new}
     checks = await asyncio.to_thread(sequence.run, call, validated=call.arguments)
     call.checks = replace(checks, dropped=call.checks.dropped)
+
+
+def _requirement(call: Invocation, hold: Verdict) -> Requirement:
+    """The hook's message is stored unencrypted, so it is masked as the log is."""
+    masked = call.tool.masker.arguments(call.arguments)
+    reason = mask_echoed_values(mask_text(hold.answer.message or ""), call.arguments, masked)
+    return replace(Requirement.of(hold.rule, None, Approvers(), call.caller), reason=reason)
 
 
 def _refusal(denials: list[Verdict]) -> Outcome:

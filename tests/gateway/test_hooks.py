@@ -21,6 +21,7 @@ from registry.actions import switch
 from tests.api.test_streaming import EVENTS, stream
 from tests.harness import HANG, RESET, TESTER, Reply, Upstream, eventually, mcp_endpoint
 from tests.harness import mcp as scripted
+from tests.harness.console import Visitor
 from tests.harness.manual import ROOT
 from tests.harness.world import call_id, error
 
@@ -157,6 +158,20 @@ def test_an_approved_call_is_shown_again(world, service, add_hook, later, ending
     world.decide(waiting)
     assert error(world.follow(waiting)) == ending
     assert (len(service.requests), len(world.sent)) == (2, 0 if ending else 1)
+
+
+def test_only_approvers_see_why_a_hook_holds_a_call(world, service, add_hook):
+    add_hook()
+    service.reply(says("require_approval", message="It <b>sends</b> correct-horse out."))
+    waiting = world.call(world.write(), {"password": "correct-horse"})
+    shown = (
+        Visitor(world.gateway)
+        .become("approvers")
+        .get(f"approvals/ticket/{call_id(waiting)}/change/")
+    )
+    [reason] = [line for line in shown.text.splitlines() if "The hook said" in line]
+    assert ("It &lt;b&gt;sends" in reason, "correct-horse" in reason) == (True, False)
+    assert "sends" not in waiting["message"]
 
 
 def test_a_queued_call_that_comes_to_need_approval_is_not_sent(world, service, add_hook):
