@@ -1,4 +1,4 @@
-"""The decision. Enforcing, listing, explaining and replaying all ask these two functions."""
+"""The decision. Enforcing, listing, explaining and replaying all ask these functions."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -83,9 +83,26 @@ def authorize_arguments(
         return Decision(False, DEFAULT_DENY, matches)
     if (argument := argument_outside_hint(caller, tool, arguments)) is not None:
         return Decision(False, RESOURCE_HINT, matches, argument=argument)
+    return _allowed(allow.name, matches, caller, tool, evaluate)
+
+
+def may_need_approval(
+    rule_index: RuleIndex, caller: Caller, session_id: str, tool: Tool, labels: Collection[str]
+) -> bool:
+    """Whether a call in this session might need approval, with arguments that are not known."""
+    roles = caller.agent.roles_in(session_id)
+    matches = authorize_name(rule_index, caller, roles, tool.name, tool).matches
+    evaluate = condition_evaluator(caller, roles, tool, None, labels)
+    return bool(_allowed("", matches, caller, tool, evaluate).requirements)
+
+
+def _allowed(
+    allow: str, matches: Matches, caller: Caller, tool: Tool, evaluate: Evaluator
+) -> Decision:
+    """The approvals and the other restrictions of a call that the rule `allow` lets through."""
     own = tool.spec.approval_policy
     if not (own or matches.controls):
-        return Decision(True, allow.name, matches)
+        return Decision(True, allow, matches)
     waiver = _first_true(matches.waivers, evaluate) if own and not tool.spec.approval else None
     controls = tuple(
         rule
@@ -100,14 +117,14 @@ def authorize_arguments(
     if own and not waiver and not (own.when and evaluate(own.when) is False):
         requirements.insert(0, Requirement.of("", own.when, own, caller))
     waived_by = waiver.name if waiver else ""
-    return Decision(True, allow.name, matches, tuple(requirements), controls, waived_by)
+    return Decision(True, allow, matches, tuple(requirements), controls, waived_by)
 
 
 def condition_evaluator(
     caller: Caller,
     roles: frozenset[str],
     tool: Tool,
-    arguments: dict[str, Any],
+    arguments: dict[str, Any] | None,
     labels: Collection[str],
     now: datetime | None = None,
 ) -> Evaluator:
@@ -127,15 +144,17 @@ def facts_for(
     caller: Caller,
     roles: frozenset[str],
     tool: Tool,
-    arguments: dict[str, Any],
+    arguments: dict[str, Any] | None,
     labels: Collection[str],
     now: datetime | None = None,
 ) -> dict[str, Any]:
     # Handing CEL a value costs more than using it, so it gets only what the text mentions.
-    facts: dict[str, Any] = {"args": arguments}
+    facts: dict[str, Any] = {} if arguments is None else {"args": arguments}
     if "capability" in condition:
         connector = tool.connector.name
         facts["capability"] = {"name": tool.name, "effect": tool.effect, "connector": connector}
+        if "takes_url" in condition:
+            facts["capability"]["takes_url"] = tool.takes_url
     if "agent" in condition:
         agent = caller.agent
         facts["agent"] = {

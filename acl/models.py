@@ -179,5 +179,5 @@ def conditions_on(capability: str) -> dict[str, str]:
     return {
         rule.name: rule.when
         for rule in rules
-        if rule.when and matcher((*rule.allow, *rule.deny)).match(capability)
+        if rule.when and matcher((*rule.allow, *rule.deny, *rule.match)).match(capability)
     }

@@ -1,6 +1,7 @@
 """The specs of agents and rules, as manifests and forms give them."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictStr, model_validator
 
@@ -22,6 +23,15 @@ MATCH_KEYS = ("require_approval", "waive_approval", "label", "redact", "redact_f
 
 def _from_boolean(value: object) -> object:
     return {} if value is True else None if value is False else value
+
+
+def controls_in(rule: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The keys of a rule that go with `match` and are set, each with the words that it lists."""
+    return {
+        key: value if isinstance(value, list) else [value] if isinstance(value, str) else []
+        for key in MATCH_KEYS
+        if (value := rule.get(key)) not in (None, False, [])
+    }
 
 
 class Budget(Spec):
@@ -73,7 +83,7 @@ class RuleSpec(Entry):
         None, description="CEL over args, capability, agent, user, groups, session.labels and now."
     )
     match: Annotated[list[Pattern], OneOrMany] = Field(
-        [], description="The capabilities that the keys below apply to. It grants no access."
+        [], description="The capabilities to hold, label, redact or hook. It grants no access."
     )
     require_approval: Annotated[Approvers | None, BeforeValidator(_from_boolean)] = None
     waive_approval: bool = Field(False, description="Lifts a capability's 'sensitive'.")
@@ -88,9 +98,13 @@ class RuleSpec(Entry):
     )
     hook: Label | None = Field(None, description="The outside service to ask.")
 
+    @property
+    def controls(self) -> dict[str, list[str]]:
+        return controls_in(vars(self))
+
     @model_validator(mode="after")
     def _has_an_effect(self) -> Self:
-        given = [key for key in MATCH_KEYS if getattr(self, key)]
+        given = list(self.controls)
         if given and not self.match:
             raise FieldError(f"Name the capabilities for '{given[0]}' in 'match'.", (given[0],))
         if self.match and not given:

@@ -19,11 +19,14 @@ NOT_CODE = r"""//[^\n]*
 _STARTS_WITH = re.compile(
     rf"{NOT_CODE} | (?P<call>startsWith)(?=(?:\s|//[^\n]*+)*+\() | \w++", re.VERBOSE | re.DOTALL
 )
-_GROUPS = re.compile(
-    rf"""(?P<joined>\+\s*+)?
-      (?:"(?P<double>[^"\\]*)"|'(?P<single>[^'\\]*)')\s*+in\s++groups\b(?!\s*+[.\[])
-    | {NOT_CODE} | \.\s*+\w++ | (?P<other>groups\b) | \w++""",
-    re.VERBOSE | re.DOTALL,
+_GROUPS, _LABELS = (
+    re.compile(
+        rf"""(?P<joined>\+\s*+)?
+          (?:"(?P<double>[^"\\]*)"|'(?P<single>[^'\\]*)')\s*+in\s++{listed}\b(?!\s*+[.\[])
+        | {NOT_CODE} | \.\s*+\w++ | (?P<other>{variable}\b) | \w++""",
+        re.VERBOSE | re.DOTALL,
+    )
+    for variable, listed in (("groups", "groups"), ("session", r"session\.labels"))
 )
 _OTHER_VARIABLES = re.compile(r"\b(args|capability|agent|user|groups|now|result)\b")
 # The library cannot replace a built-in function, so calls to startsWith are compiled as calls to
@@ -74,7 +77,21 @@ def evaluate_on_labels(condition: str, labels: tuple[str, ...]) -> bool | None:
 
 def groups_read(condition: str) -> tuple[set[str], bool]:
     """The names in each `'name' in groups`, and whether `groups` is also read in another way."""
-    tokens = list(_GROUPS.finditer(condition))
+    return _members_read(_GROUPS, condition)
+
+
+def labels_read(condition: str) -> tuple[set[str], bool]:
+    """As `groups_read`, for `session.labels`."""
+    return _members_read(_LABELS, condition)
+
+
+@lru_cache(maxsize=16384)
+def reads_labels(condition: str) -> bool:
+    return any(labels_read(condition))
+
+
+def _members_read(pattern: re.Pattern[str], condition: str) -> tuple[set[str], bool]:
+    tokens = list(pattern.finditer(condition))
     named = {token["double"] or token["single"] for token in tokens if not token["joined"]}
     return set(filter(None, named)), any(token["other"] or token["joined"] for token in tokens)
 

@@ -9,10 +9,11 @@ from itertools import islice
 
 import msgspec
 
+from acl.decision import may_need_approval
 from audit import echo_masking
 from audit.masking import Masker, mask_text
 from audit.writer import commit_event, event
-from gateway.checks import sequence
+from gateway.checks import labels, sequence
 from gateway.checks.visibility import in_session, visible_tools
 from gateway.invocation import Invocation
 from gateway.remote_agents.instances import InstancePool
@@ -39,6 +40,7 @@ class Candidate:
 async def match_intent(call: Invocation, intent: str, limit: int) -> list[Candidate]:
     """Best first. `call` names no capability; its audit event is committed when this returns."""
     snapshot, caller, payload = call.snapshot, call.caller, call.request.arguments
+    call.labels = await labels.of_caller(snapshot, caller, call.session_id)
     query = await ranking.Query.of(
         echo_masking.mask_echoed_values(
             mask_text(intent), payload, _BY_FIELD_NAME.arguments(payload)
@@ -71,12 +73,19 @@ def _fitting(call: Invocation, tools: list[Tool], recalled: recall.Recalled) -> 
     for tool in tools:
         candidate = replace(call, request=msgspec.structs.replace(call.request, name=tool.name))
         checks = sequence.run(candidate, name_only=payload is None)
-        approval = tool.spec.approval_policy if payload is None else checks.requirements
         dropped = checks.dropped or []
-        if not checks.failure and (not payload or len(dropped) < len(payload)):
-            yield Candidate(
-                tool, approval is not None, dropped, recalled.lessons.get(tool.name, [])
+        if checks.failure or (payload and len(dropped) >= len(payload)):
+            continue
+        needs_approval = bool(checks.requirements)
+        if payload is None:
+            rules = call.snapshot.policy.rule_index
+            needs_approval = may_need_approval(
+                rules, call.caller, call.session_id, tool, call.labels
             )
+        lessons = recalled.lessons.get(tool.name, [])
+        if checks.matches.controls:  # The upstream's words would leave with no label or redaction.
+            lessons = [lesson.partition(' "')[0] for lesson in lessons]
+        yield Candidate(tool, needs_approval, dropped, lessons)
 
 
 async def _record_intent(call: Invocation, query: ranking.Query, fits: list[Candidate]) -> None:

@@ -55,7 +55,7 @@ class MatchIntent(AgentAPIView):
         table = await health.current()
         candidates = [
             Candidate(
-                **msgspec.structs.asdict(tools.described(fit.tool, table)),
+                **msgspec.structs.asdict(tools.described(fit.tool, table, call)),
                 needs_approval=fit.needs_approval,
                 dropped=fit.dropped,
                 lessons=fit.lessons,

@@ -10,11 +10,14 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.cache import get_conditional_response
 
 from acl.callers import Caller
+from acl.decision import may_need_approval
 from acl.specs import ToolMode
 from api import builtin_tools, openapi
 from api.views import AgentAPIView, json_response, query
 from connectors.base import Effect
+from gateway.checks import labels
 from gateway.checks.visibility import visible_capabilities, visible_tools
+from gateway.invocation import Invocation, Request
 from gateway.outcomes import Code, Refusal
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
@@ -52,7 +55,9 @@ class CapabilityInfo(msgspec.Struct, omit_defaults=True):
     description: str
     input_schema: dict[str, Any]
     effect: Effect
-    sensitive: Annotated[bool, msgspec.Meta(description="Some or all calls need approval.")]
+    sensitive: Annotated[
+        bool, msgspec.Meta(description="Some or all of your calls in this session need approval.")
+    ]
     cost: float
     version: int
     health: health.Health
@@ -100,13 +105,14 @@ class Capabilities(AgentAPIView):
     )
     async def get(self, request: HttpRequest) -> HttpResponse:
         wanted = query(request, Filter)
-        tools = await _chosen(
-            self.snapshot, _in_role(self.caller, wanted), wanted, visible_capabilities
-        )
-        table = await health.current()
+        caller, table = _in_role(self.caller, wanted), await health.current()
+        tools = await _chosen(self.snapshot, caller, wanted, visible_capabilities)
+        unnamed = Request("capabilities", session_id=caller.named_session)
+        call = Invocation.start(self.snapshot, caller, unnamed)
+        call.labels = await labels.of_caller(self.snapshot, call.caller, call.session_id)
 
         def listed() -> bytes:
-            return jsontext.dumps(CapabilityList([described(tool, table) for tool in tools]))
+            return jsontext.dumps(CapabilityList([described(tool, table, call) for tool in tools]))
 
         return json_response(await asyncio.to_thread(listed))
 
@@ -132,14 +138,15 @@ async def _chosen(
     return (await asyncio.to_thread(visible, snapshot, caller))[: wanted.limit]
 
 
-def described(tool: Tool, table: health.HealthTable) -> CapabilityInfo:
-    spec = tool.spec
+def described(tool: Tool, table: health.HealthTable, call: Invocation) -> CapabilityInfo:
+    """`call` names no capability. It gives the caller, the session and its labels."""
+    spec, rules = tool.spec, call.snapshot.policy.rule_index
     return CapabilityInfo(
         name=tool.name,
         description=spec.description,
         input_schema=subschemas.unmarked(tool.schema),
         effect=tool.effect,
-        sensitive=spec.approval_policy is not None,
+        sensitive=may_need_approval(rules, call.caller, call.session_id, tool, call.labels),
         cost=spec.cost,
         version=tool.version,
         health=table.of(tool),

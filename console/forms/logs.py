@@ -111,3 +111,8 @@ class EventFilter(LogFilter):
 
     def match(self, name: str, value: Any) -> Q:
         return CONFIGURATION if name == "show" else super().match(name, value)
+
+
+class SessionQuery(forms.Form):
+    key = forms.CharField()
+    until = _TimeLimitField(required=False)

@@ -76,8 +76,8 @@ class SpecForm(ConsoleForm):
         for key in keys:
             if fields := [f for f in self.visible_fields() if f.name.partition(".")[0] == key]:
                 headed = nested(self.spec.model_fields[key]) and len(keys) > 1
-                blocks.append((_label(key) if headed else "", fields))
-                in_use += [_label(key)] if key in self.stored else []
+                blocks.append((key_name(key) if headed else "", fields))
+                in_use += [key_name(key)] if key in self.stored else []
         return Section(title, blocks, ", ".join(in_use))
 
     def _keys(self, spec: type[Spec], prefix: str) -> Iterator[tuple[str, str, FieldInfo]]:
@@ -101,7 +101,7 @@ class SpecForm(ConsoleForm):
                 self.fields[name] = self._field(key, name, info, value)
             elif value is not None:
                 field = self.fields[name] = Text(value, None)
-                field.label, field.help_text = _label(key), _("Only a manifest can change this.")
+                field.label, field.help_text = key_name(key), _("Only a manifest can change this.")
                 field.disabled = True
 
     def _field(self, key: str, name: str, info: FieldInfo, value: Any) -> forms.Field:
@@ -119,7 +119,7 @@ class SpecForm(ConsoleForm):
             field, hint = Text(value, default, rows=2), ""
         else:
             field, hint = field_for(info.annotation, value, default)
-        field.label = _(info.title) if info.title else _label(key)
+        field.label = _(info.title) if info.title else key_name(key)
         field.help_text = f"{_(info.description) if info.description else ''} {hint}".strip()
         field.required = (
             name == key and info.is_required() and plain_type(info.annotation) is not bool
@@ -149,7 +149,7 @@ def _means_something_when_empty(info: FieldInfo, inner: type[Spec]) -> bool:
     return info.default is None and not any(f.is_required() for f in inner.model_fields.values())
 
 
-def _label(key: str) -> str:
+def key_name(key: str) -> str:
     return _(in_words(key))
 
 

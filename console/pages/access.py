@@ -5,14 +5,16 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
 from django.urls import URLPattern
 from django.utils import timezone
+from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from accounts import groups
-from acl.models import Agent, Rule
-from acl.specs import AgentSpec, RuleSpec
+from acl.models import Agent, Hook, Rule
+from acl.specs import AgentSpec, RuleSpec, controls_in
 from console.forms.specs import Layout, SpecForm
 from console.pages import policy
 from console.pages.base import current_config
@@ -72,19 +74,27 @@ class AgentAdmin(ConfigObjectAdmin):
 
 
 class RuleAdmin(ConfigObjectAdmin):
-    list_display = ["name", "roles", "allows", "denies", "only", "state", "version", "manifest"]
+    list_display = [
+        *("name", "roles", "allows", "denies", "matches", "only"),
+        *("state", "version", "manifest"),
+    ]
     template = "rule"
     spec = RuleSpec
     roles = _column(_("Roles"), "role")
     allows = _column(_("Allows"), "allow")
     denies = _column(_("Denies"), "deny")
     layout = Layout(
-        first=["name", "description", "role", "allow", "deny"],
-        folded={_("Conditions"): ["groups", "effect", "when"]},
+        first=["name", "description", "role", "allow", "deny", "match"],
+        folded={
+            _("Conditions"): ["groups", "effect", "when"],
+            _("Approval"): ["waive_approval", "require_approval"],
+            _("Labels, redaction and hook"): ["label", "redact", "redact_fields", "hook"],
+        },
     )
 
     def choices_for(self, request: HttpRequest, obj: Any) -> dict[str, list[str]]:
-        return {"groups": groups.names()}
+        names, hooks = groups.names(), list(Hook.objects.values_list("name", flat=True))
+        return {"groups": names, "require_approval.groups": names, "hook": hooks}
 
     def context_for(self, request: HttpRequest, obj: Rule | None) -> dict[str, Any]:
         return {"periods": policy.PERIODS}
@@ -94,6 +104,13 @@ class RuleAdmin(ConfigObjectAdmin):
             return super().save(request, form, obj)
         context = self.context_for(request, obj) | policy.preview(request, form.entry())
         return self.page(request, self.template, obj, form=form, **context)
+
+    @admin.display(description=_("Matches"))
+    def matches(self, rule: Rule) -> str:
+        controls = controls_in(rule.settings)
+        does = render_to_string("console/policy/controls.html", {"controls": controls})
+        patterns = _listed(rule.settings, "match")
+        return patterns and format_html('<div>{}<p class="text-xs">{}</p></div>', patterns, does)
 
     @admin.display(description=_("Only"))
     def only(self, rule: Rule) -> str:

@@ -5,7 +5,8 @@ Link to `url_of(CallRecord)` with any of these, each an exact match: `agent`, `u
 `since`, it also takes `client` (a connection's id) and `group`. Link to `url_of(Event)`
 with `subject`, `actor`, `kind` (the start of an action) and `show=configuration`.
 Both take `since` and `until` (ISO times, UTC unless they name an offset; `until` is left out).
-A trace is drawn at `url_of(CallRecord, "trace")`, with `id`.
+A trace is drawn at `url_of(CallRecord, "trace")`, with `id`, and a session at
+`url_of(CallRecord, "session")`, with `key`.
 """
 
 from collections.abc import AsyncIterator, Iterator
@@ -33,9 +34,9 @@ from acl.callers import CLIENT_PREFIX
 from acl.sign_in.models import ClientConnection
 from audit.export import Format, export
 from audit.models import CallRecord, Event
-from console import changes, traces
+from console import changes, session_timeline, traces
 from console.display import as_json, badge, link, visible
-from console.forms.logs import CallFilter, EventFilter, LogFilter
+from console.forms.logs import CallFilter, EventFilter, LogFilter, SessionQuery
 from console.navigation import url_of
 from console.pages.base import ConsoleAdmin, actor_of
 
@@ -101,12 +102,35 @@ class LogAdmin(ConsoleAdmin):
 
 
 class CallLogAdmin(LogAdmin):
-    list_display = ["timestamp", "agent", "user", "capability", "outcome", "took", "trace"]
+    list_display = [
+        "timestamp",
+        "agent",
+        "user",
+        "capability",
+        "outcome",
+        "labels",
+        "took",
+        "trace",
+    ]
     filter_form = CallFilter
     deferred_fields = ("input_args", "output_summary")
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.url("trace/", "trace", require_GET(self.trace_page)), *super().get_urls()]
+        return [
+            self.url("trace/", "trace", require_GET(self.trace_page)),
+            self.url("session/", "session", require_GET(self.session_page)),
+            *super().get_urls(),
+        ]
+
+    def session_page(self, request: HttpRequest) -> HttpResponse:
+        records, asked = self.readable(request), SessionQuery(request.GET)
+        events = actor_of(request).restrict(Event.objects.all())
+        if not (
+            asked.is_valid()
+            and (timeline := session_timeline.page(records, events, **asked.cleaned_data))
+        ):
+            raise Http404
+        return self.page(request, "session", None, timeline=timeline, title=_("Session"))
 
     def trace_page(self, request: HttpRequest) -> HttpResponse:
         trace_id = request.GET.get("id", "")
@@ -144,6 +168,9 @@ class CallLogAdmin(LogAdmin):
             _("Parent call"): self.filter_link("id", obj.parent_call_id),
             _("Trace"): link(_trace_url(obj), obj.trace_id),
             _("Session"): obj.session_id and visible(obj.session_id),
+            _("Labels of the session"): ", ".join(obj.session_labels or ()),
+            _("Labels of the data"): ", ".join(obj.data_labels or ()),
+            _("Session's timeline"): obj.session_key and link(_session_url(obj), _("Timeline")),
             _("Interface"): obj.door,
             _("Key"): obj.key_id,
             _("Digest of the arguments"): obj.args_digest,
@@ -169,6 +196,13 @@ class CallLogAdmin(LogAdmin):
     def outcome(self, record: CallRecord) -> str:
         code = format_html('<p class="text-xs">{}</p>', record.error_code)
         return format_html("<div>{}{}</div>", badge(record.status), code)
+
+    @admin.display(description=_("Labels"))
+    def labels(self, record: CallRecord) -> str:
+        """The session's labels, and with a plus sign those that this call's data adds."""
+        had = record.session_labels or []
+        words = [*had, *(f"+{label}" for label in record.data_labels or () if label not in had)]
+        return link(_session_url(record), Truncator(", ".join(words)).chars(60)) if words else ""
 
     @admin.display(description=_("Took"))
     def took(self, record: CallRecord) -> str:
@@ -243,6 +277,10 @@ def _client_name(username: str, connection_id: str) -> str | None:
 
 def _trace_url(record: CallRecord) -> str:
     return f"{url_of(CallRecord, 'trace')}?{urlencode({'id': record.trace_id})}"
+
+
+def _session_url(record: CallRecord) -> str:
+    return f"{url_of(CallRecord, 'session')}?{urlencode({'key': record.session_key})}"
 
 
 def _short(text: str) -> str:

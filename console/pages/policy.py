@@ -43,6 +43,8 @@ VERDICTS = {
     Verdict.INVALID: (_("Invalid arguments"), "danger"),
     Verdict.ABSENT: (_("Absent"), "danger"),
     Verdict.UNDETERMINED: (_("Cannot tell"), "info"),
+    Verdict.MAY_NEED_APPROVAL: (_("May need approval"), "warning"),
+    Verdict.MAY_BE_DENIED: (_("May be denied"), "danger"),
 }
 
 Context = dict[str, Any]
@@ -70,6 +72,11 @@ class ExplainForm(ConsoleForm):
         required=False,
         help_text=_("Explain as a person in just these groups. Separate them with commas."),
     )
+    client = forms.CharField(
+        label=_("Connected client's id"),
+        required=False,
+        help_text=_("Use the labels of this client of the person's."),
+    )
     user = forms.CharField(
         label=_("User"),
         required=False,
@@ -77,6 +84,14 @@ class ExplainForm(ConsoleForm):
     )
     tenant = forms.CharField(label=_("Tenant"), required=False)
     session_id = forms.CharField(label=_("Session"), required=False)
+    labels = forms.CharField(
+        label=_("Labels"),
+        required=False,
+        help_text=_(
+            "Explain with just these labels. Separate them with commas. If this is blank and you "
+            "may view the call log, the session's real labels are used."
+        ),
+    )
 
 
 def urls(site: AdminSite) -> list[URLPattern]:
@@ -100,9 +115,14 @@ def urls(site: AdminSite) -> list[URLPattern]:
 def preview(request: HttpRequest, entry: dict[str, Any]) -> Context:
     """What saving this rule would do to past calls."""
     _require_permissions(request, CallRecord)
-    days, period = _period(request.POST["_replay"])
     save = partial(save_entry, Rule, entry, actor=actor_of(request), manifest=None)
     _change, today, draft = replay.load_draft(save, current_config())
+    return replay_context(today, draft, request.POST["_replay"])
+
+
+def replay_context(today: Snapshot, draft: Snapshot, days: str) -> Context:
+    """For the template `console/policy/replay.html`. `days` is a key of `PERIODS`."""
+    days, period = _period(days)
     replayed = replay.replay(today, draft, period)
     differences = replayed.differences
     return {
@@ -129,13 +149,17 @@ def _explain(request: HttpRequest) -> Context:
     bound = {key: asked[key] or None for key in ("role", "user", "tenant", "session_id")}
     if person := asked["person"]:
         _require_permissions(request, CallRecord)  # The call log also shows people's groups.
-    groups = re.findall(r"[^\s,，]+", asked["groups"])
+    groups, labels = (re.findall(r"[^\s,，]+", asked[key]) for key in ("groups", "labels"))
     try:
-        caller = explain.caller_for(config, agent, TokenRestrictions(**bound), person, groups)
+        caller = explain.caller_for(
+            config, agent, TokenRestrictions(**bound), person, groups, asked["client"]
+        )
     except ConfigError as error:
         form.add_config_error(error)
         return context
-    found = explain.explain(config, caller, asked["capability"], asked["arguments"] or None)
+    assumed = None if not labels and actor_of(request).may("view", CallRecord) else labels
+    arguments = asked["arguments"] or None
+    found = explain.explain(config, caller, asked["capability"], arguments, assumed)
     grants = [(g, datetime.fromtimestamp(g.expires, UTC)) for g in found.temporary_roles]
     return context | {"found": found, "verdict": VERDICTS[found.verdict], "grants": grants}
 

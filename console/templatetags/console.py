@@ -8,6 +8,7 @@ from django.contrib.auth.models import User
 from accounts.actors import PersonActor
 from approvals import quorum
 from console import display
+from console.forms.specs import key_name
 from console.navigation import title_of
 from gateway.models import Call
 from gateway.queues import waiting_tickets
@@ -18,6 +19,7 @@ register = template.Library()
 register.filter(display.visible)
 register.filter(display.as_json)
 register.filter(display.badge)
+register.filter(key_name)
 
 
 @register.filter

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from acl import decision
 from acl.callers import Caller, CompiledAgent, SignIn, TemporaryRole, TokenRestrictions
-from acl.policy import Matches
+from acl.policy import CompiledRule, Matches
 from gateway.simulation.sign_in import groups_by_agent
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
+from registry.specs import Approval
 
 # Whoever holds an agent's key can ask for a token that is bound to anyone.
 _BOUND_TO_ANYONE = TokenRestrictions(user="any", tenant="any", session_id="any")
@@ -50,6 +51,22 @@ class EffectiveAccess:
     def _allowed_groups(self) -> frozenset[str]:
         groups = (rule.groups or self.sign_in_groups for rule in self.matches.allows)
         return frozenset[str]().union(*groups) - _denied_groups(self.matches)
+
+    @property
+    def waivers(self) -> tuple[CompiledRule, ...]:
+        """The rules that can lift the capability's `sensitive`."""
+        spec = self.tool.spec
+        return self.matches.waivers if spec.sensitive and not spec.approval else ()
+
+    @property
+    def own_approval(self) -> Approval | None:
+        """What the capability asks for, unless a rule always waives it."""
+        is_waived = any(not (rule.when or rule.groups) for rule in self.waivers)
+        return None if is_waived else self.tool.spec.approval_policy
+
+    @property
+    def approval_rules(self) -> list[CompiledRule]:
+        return [rule for rule in self.matches.controls if rule.spec.require_approval]
 
     @property
     def hints(self) -> list[tuple[str, list[str | int]]]:

@@ -1,10 +1,11 @@
 """Why a call would be allowed or refused: the pipeline's own checks, with their reasons kept."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from django.contrib.auth.models import User
+from django.db.models.functions import Now
 from django.utils.translation import gettext as _
 
 from accounts import memberships
@@ -18,9 +19,12 @@ from acl.callers import (
     TemporaryRole,
     TokenRestrictions,
 )
+from acl.policy import CompiledRule
 from acl.requirements import Requirement
-from gateway.checks import sequence
-from gateway.invocation import Invocation, Request
+from acl.specs import MATCH_KEYS
+from gateway.checks import labels, sequence
+from gateway.invocation import Invocation, Labels, Origin, Request
+from gateway.models import SessionLabel
 from gateway.simulation import sign_in
 from gateway.simulation.evaluate import Verdict
 from gateway.snapshot import Snapshot
@@ -40,6 +44,8 @@ class Evaluated:
     condition: str
     value: bool | None = None
     fault: str = ""
+    # Whether it can be evaluated only once the call has its result.
+    reads_result: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,16 @@ class Matched:
     when: Evaluated | None
     decided: bool
     groups: list[str]
+
+
+@dataclass(frozen=True)
+class Control:
+    """A rule whose `match` covers the call."""
+
+    rule: CompiledRule
+    when: Evaluated | None
+    # Whether it is only for groups that the caller is not in.
+    is_skipped: bool
 
 
 @dataclass(frozen=True)
@@ -80,7 +96,16 @@ class Explanation:
     # The rules that cover the call, but only for groups that the caller is not in.
     skipped: list[Matched]
     resources: list[Resource]
-    approval: Requirement | None
+    # The labels that the call is checked with.
+    labels: Labels
+    controls: list[Control]
+    requirements: tuple[Requirement, ...]
+    # The rule that lifts the capability's `sensitive`.
+    waiver: str
+    # The words of the `label`, `redact`, `redact_fields` and `hook` keys that apply, by key.
+    handling: dict[str, list[str]]
+    # Further labels, which depend on the result.
+    possible_labels: list[str]
     approval_when: Evaluated | None
     arguments: dict[str, Any] | None
     dropped: list[str]
@@ -92,8 +117,11 @@ def caller_for(
     restrictions: TokenRestrictions,
     person: str | None = None,
     groups: Sequence[str] = (),
+    client: str = "",
 ) -> Caller:
     """A program, or else a signed-in person. Given groups replace the person's current ones."""
+    if client and not person:
+        raise ConfigError(_("Name the person who connected this client."), ("person",))
     if not (person or groups):
         return Caller(agent, "", restrictions)
     if restrictions.user or restrictions.tenant:
@@ -107,17 +135,30 @@ def caller_for(
     entry_groups = sign_in.groups_by_agent(snapshot.policy).get(agent.name, frozenset())
     is_nested = not agent.spec.sign_in and not entry_groups.isdisjoint(held)
     caller = Caller(agent, "" if is_nested else CLIENT_PREFIX, restrictions)
-    return caller.restricted(user=person or ANY_PERSON, sign_in=SignIn("", held))
+    return caller.restricted(user=person or ANY_PERSON, sign_in=SignIn(client, held))
 
 
-def explain(snapshot: Snapshot, caller: Caller, name: str, given: Any) -> Explanation:
-    """`given` is the arguments, as an object or as JSON text."""
+def explain(
+    snapshot: Snapshot,
+    caller: Caller,
+    name: str,
+    given: Any,
+    assumed_labels: Collection[str] | None = None,
+) -> Explanation:
+    """`given` is the arguments, as an object or as JSON text. No hook is asked.
+
+    Without `assumed_labels`, the call has those of the caller's real session.
+    """
     if isinstance(given, str):
         given = jsontext.loads_or_text(given)
     request = Request("explain", name, given, session_id=caller.restrictions.session_id)
     if caller.is_person:  # A person's client names its session, and its token is bound to none.
         caller = caller.restricted(session_id=None)
     call = Invocation.start(snapshot, caller, request)
+    if assumed_labels is not None:
+        call.labels = dict.fromkeys(sorted(assumed_labels), Origin("", ""))
+    elif snapshot.policy.rule_index.uses_labels:
+        call.labels = _labels_of_session(call)
     checks = call.checks = sequence.run(call)
     verdict, matches = Verdict.of(checks), checks.matches
     tool = checks.named if checks.named and checks.named.enabled else None
@@ -142,6 +183,15 @@ def explain(snapshot: Snapshot, caller: Caller, name: str, given: Any) -> Explan
             else:
                 skipped.append(Matched(rule.name, denies, None, False, rule.sorted_groups))
 
+    controls = []
+    for rule in dict.fromkeys(covering.controls + covering.waivers):
+        is_skipped = rule not in matches.controls + matches.waivers
+        when = None if is_skipped else _evaluated(call, rule.when)
+        controls.append(Control(rule, when, is_skipped))
+    applying = () if refusal else checks.controls
+    handling = _listed_by([r for r in applying if not conditions.reads_result(r.when or "")])
+    possible = set(_listed_by(applying).get("label", ())).difference(handling.get("label", ()))
+
     return Explanation(
         verdict=verdict,
         name=checks.name,
@@ -155,11 +205,33 @@ def explain(snapshot: Snapshot, caller: Caller, name: str, given: Any) -> Explan
         rules=rules,
         skipped=skipped,
         resources=_resources(call, tool) if tool else [],
-        approval=None if refusal else next(iter(checks.requirements), None),
+        labels=call.labels,
+        controls=controls,
+        requirements=() if refusal else checks.requirements,
+        waiver="" if refusal else checks.waiver,
+        handling=handling,
+        possible_labels=sorted(possible),
         approval_when=_evaluated(call, policy.when) if policy else None,
         arguments=checks.arguments,
         dropped=checks.dropped or [],
     )
+
+
+def _labels_of_session(call: Invocation) -> Labels:
+    """Unlike a call, this does not keep them from lapsing."""
+    keys = [session.key for session in labels.sessions_of(call.caller, call.session_id)]
+    rows = SessionLabel.objects.filter(
+        session_key__in=keys, last_call_at__gt=Now() - labels.LIFETIME
+    )
+    return {row.label: Origin(row.call_id, row.capability) for row in rows.order_by("label")}
+
+
+def _listed_by(rules: Sequence[CompiledRule]) -> dict[str, list[str]]:
+    words = {
+        key: sorted({word for rule in rules for word in rule.spec.controls.get(key, ())})
+        for key in MATCH_KEYS
+    }
+    return {key: listed for key, listed in words.items() if listed}
 
 
 def _sign_in_note(caller: Caller, refusal: str | None) -> str:
@@ -182,6 +254,8 @@ def _evaluated(call: Invocation, condition: str | None) -> Evaluated | None:
         return None
     if call.checks.arguments is None:
         return Evaluated(condition)
+    if conditions.reads_result(condition):
+        return Evaluated(condition, reads_result=True)
     facts = decision.facts_for(
         condition, call.caller, call.roles, call.tool, call.arguments, call.labels
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import msgspec
 from django.db import connection, transaction
 
 from acl.callers import CLIENT_PREFIX, Caller, CompiledAgent, TokenRestrictions
+from audit.models import Event
 from runtime.orm_threads import execute
 
 # Only the first row of each call is read. The query leaves out calls that rules do not decide:
@@ -37,7 +38,7 @@ _CALLS = """
         )::text,
         ARRAY[call.narrowing ? 'user', call.narrowing ? 'tenant', call.narrowing ? 'session_id'],
         starts_with(call.key_id, %(client_prefix)s), {columns}
-    FROM audit_callrecord call LEFT JOIN held USING (id)
+    FROM audit_callrecord call LEFT JOIN held USING (id) {joins}
     WHERE call.timestamp >= %(since)s AND call.timestamp < %(until)s
         AND call.door NOT IN ('confirm', 'console')
         AND call.status <> 'replayed' AND call.tool_name <> ''
@@ -60,20 +61,51 @@ _GROUPS = _CALLS.format(
         count(*), count(*) FILTER (WHERE NOT {_REFUSED}),
         max(call.call_id::text COLLATE "C"), min(call.call_id::text COLLATE "C")
     """,
+    joins="",
     rest="GROUP BY 1, 2, 3, 4, 5, 6",
 )
+_OF_ONE_CALL = f"""
+    call.call_id::text, call.timestamp, call.version, call.input_args::text,
+    coalesce(call.args_validated, NOT {_REFUSED}),
+    call.narrowing->>'user', call.narrowing->>'tenant', call.narrowing->>'session_id'
+"""
 _EACH = _CALLS.format(
     granted=_GRANTED,
-    columns=f"""
-        call.call_id::text, call.timestamp, call.version, call.input_args::text,
-        coalesce(call.args_validated, NOT {_REFUSED}),
-        call.narrowing->>'user', call.narrowing->>'tenant', call.narrowing->>'session_id'
-    """,
+    columns=_OF_ONE_CALL,
+    joins="",
     rest="""
         AND (call.agent_name, call.tool_name)
             IN (SELECT * FROM unnest(%(agents)s::text[], %(names)s::text[]))
     """,
 )
+_IN_ORDER = _CALLS.format(
+    granted=_GRANTED,
+    columns=f"""
+        call.session_id, call.narrowing#>>'{{sign_in,connection}}',
+        coalesce(last.duration_ms, call.duration_ms), coalesce(last.error_code, call.error_code),
+        'ok' IN (call.status, coalesce(last.status, '')) OR num_nonnulls(
+            call.upstream_status, call.data_labels, last.upstream_status, last.data_labels
+        ) > 0,
+        call.status = 'awaiting_approval', coalesce(last.approvers <> '[]', false), {_OF_ONE_CALL}
+    """,
+    joins="""
+        LEFT JOIN LATERAL (
+            SELECT * FROM audit_callrecord later
+            WHERE call.status IN ('awaiting_approval', 'queued', 'running')
+                AND later.call_id = call.call_id AND later.id > call.id
+            ORDER BY later.id LIMIT 1
+        ) AS last ON true
+    """,
+    rest="ORDER BY call.timestamp, call.id",
+)
+_FIRST_LABELS = """
+    SELECT timestamp, session_key, session_labels::text FROM (
+        SELECT DISTINCT ON (session_key) timestamp, session_key, session_labels
+        FROM audit_callrecord
+        WHERE timestamp >= %s AND timestamp < %s AND session_key IS NOT NULL
+        ORDER BY session_key, timestamp, id
+    ) AS first WHERE session_labels IS NOT NULL
+"""
 
 
 class Period(NamedTuple):
@@ -122,6 +154,32 @@ class PastCall(NamedTuple):
     bound: tuple[str | None, ...]
 
 
+class NamedSession(NamedTuple):
+    id: str
+    # The client of the person who signed in, if one did.
+    connection: str | None
+
+
+class Ending(NamedTuple):
+    """How a past call really ended."""
+
+    time: datetime
+    error_code: str
+    had_data: bool
+    was_held: bool
+    was_approved: bool
+
+
+class LabelEvent(NamedTuple):
+    time: datetime
+    # A `Session.key`.
+    session: str
+    clears: bool
+    labels: frozenset[str]
+    # The call whose data brought the labels, if it is known.
+    call_id: str = ""
+
+
 def groups(period: Period) -> Iterator[Group]:
     for signature, (calls, permitted, *samples) in _rows(_GROUPS, period._asdict()):
         yield Group(signature, calls, permitted, list(dict.fromkeys(samples)))
@@ -133,9 +191,44 @@ def calls(period: Period, pairs: Collection[tuple[str, str]]) -> Iterator[PastCa
         return
     agents, names = map(list, zip(*pairs, strict=True))
     rows = _rows(_EACH, period._asdict() | {"agents": agents, "names": names})
-    for signature, (call_id, time, version, text, prepared, *bound) in rows:
-        arguments = msgspec.json.decode(text or "null")
-        yield PastCall(signature, call_id, time, version, arguments, prepared, tuple(bound))
+    for signature, columns in rows:
+        yield _past_call(signature, *columns)
+
+
+def calls_in_order(period: Period) -> Iterator[tuple[PastCall, NamedSession, Ending]]:
+    """Every call, in the order of their start."""
+    for signature, (session_id, client, ms, *rest) in _rows(_IN_ORDER, period._asdict()):
+        call = _past_call(signature, *rest[4:])
+        ending = Ending(call.time + timedelta(milliseconds=ms), *rest[:4])
+        yield call, NamedSession(session_id, client), ending
+
+
+def label_events(period: Period) -> list[LabelEvent]:
+    """Each addition and clearing, and the labels that sessions had from before the period."""
+    found, first_added = [], dict[tuple[str, str], datetime]()
+    events = Event.objects.filter(
+        action__in=("label.add", "label.clear"),
+        timestamp__gte=period.since,
+        timestamp__lt=period.until,
+    ).values_list("timestamp", "subject", "action", "details")
+    for time, session, action, details in events.order_by("timestamp").iterator():
+        if action == "label.clear":
+            found.append(LabelEvent(time, session, True, frozenset()))
+        else:
+            labels = frozenset([details["label"]])
+            found.append(LabelEvent(time, session, False, labels, details["call_id"]))
+            first_added.setdefault((session, details["label"]), time)
+    for time, session, text in execute(_FIRST_LABELS, list(period)):
+        seen = msgspec.json.decode(text)
+        older = (label for label in seen if first_added.get((session, label), period.until) > time)
+        found.append(LabelEvent(time, session, False, frozenset(older)))
+    return found
+
+
+def _past_call(signature: CallSignature, *columns: Any) -> PastCall:
+    call_id, time, version, text, prepared, *bound = columns
+    arguments = msgspec.json.decode(text or "null")
+    return PastCall(signature, call_id, time, version, arguments, prepared, tuple(bound))
 
 
 def _rows(sql: str, values: dict[str, Any]) -> Iterator[tuple[CallSignature, list[Any]]]:

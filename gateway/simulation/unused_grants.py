@@ -102,6 +102,6 @@ def _narrower_rule(
     entry = rule.document()
     if allow:
         return entry | {"allow": allow}
-    if rule.deny:
+    if rule.deny or rule.match:
         return {key: value for key, value in entry.items() if key not in ("allow", "effect")}
     return entry | {"enabled": False}

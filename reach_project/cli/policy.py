@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_HANDLING = {
+    "label": "Adds labels",
+    "redact": "Redacts",
+    "redact_fields": "Redacts fields",
+    "hook": "Would ask",
+}
+
 
 @app.command()
 def explain(
@@ -33,6 +40,13 @@ def explain(
     group: Annotated[
         list[str] | None, typer.Option(help="As a person in just these groups. It may be repeated.")
     ] = None,
+    client: Annotated[
+        str, typer.Option(help="With the labels of this connected client of the person's.")
+    ] = "",
+    label: Annotated[
+        list[str] | None,
+        typer.Option(help="With just these labels, and not the session's. It may be repeated."),
+    ] = None,
 ) -> None:
     """Show the decision on a call, and the rules behind it. Nothing is sent."""
     connect()
@@ -46,10 +60,10 @@ def explain(
     config = snapshot.load()
     restrictions = TokenRestrictions(role=role, user=user, tenant=tenant, session_id=session)
     caller = explain.caller_for(
-        config, config.policy.agents[agent], restrictions, person, group or ()
+        config, config.policy.agents[agent], restrictions, person, group or (), client
     )
-    for label, text in _lines(explain.explain(config, caller, name, arguments)):
-        typer.echo(f"{label + ':':<16}{printable(text)}")
+    for title, text in _lines(explain.explain(config, caller, name, arguments, label or None)):
+        typer.echo(f"{title + ':':<16}{printable(text)}")
 
 
 @app.command()
@@ -101,6 +115,10 @@ def print_replay(today: "Snapshot", draft: "Snapshot", since: datetime) -> None:
     totals = [f"{calls} {verdict}" for verdict, calls in result.totals.items()]
     totals.append(f"{result.unchanged} unchanged")
     typer.echo(f"Replay of {result.calls} calls: {', '.join(totals)}.")
+    for change, calls in result.handling:
+        verb = "is added to" if change.is_added else "is lifted from"
+        count = calls if change.is_certain else f"up to {calls}"
+        typer.echo(f"'{change.key}: {printable(change.value)}' {verb} {count} of them.")
     rows = [
         (one.calls, one.agent, one.name, one.today, one.draft, one.rule, ",".join(one.samples))
         for one in result.differences
@@ -126,23 +144,39 @@ def _lines(found: "Explanation") -> Iterator[tuple[str, str]]:
         only = f", only in the session {grant.session_id}" if grant.session_id else ""
         until = format_value(datetime.fromtimestamp(grant.expires, UTC))
         yield "Temporary role", f"{grant.role} until {until}{only}"
+    for label, origin in found.labels.items():
+        source = f", from {origin.capability} (call {origin.call_id})" if origin.call_id else ""
+        yield "Session label", label + source
     for rule in found.rules:
         when = f" {_describe_condition(rule.when)}" if rule.when else ""
         mark = " (decided)" if rule.decided else ""
         yield "Rule", f"{_describe_rule(rule)}{when}{mark}"
     if not found.rules:
         yield "Rule", "none matches"
+    why = "the person is in none of these" if found.person else "a program has no groups"
     for rule in found.skipped:
-        why = "the person is in none of these" if found.person else "a program has no groups"
         yield "Skipped rule", f"{_describe_rule(rule)}: {why}"
+    for control in found.controls:
+        spec = control.rule.spec
+        text = f"{spec.name} has {', '.join(spec.controls)}{_for_groups(spec.groups or [])}"
+        when = f" {_describe_condition(control.when)}" if control.when else ""
+        yield ("Skipped rule", f"{text}: {why}") if control.is_skipped else ("Rule", text + when)
     for resource in found.resources:
         hints = " and ".join(dumps(hint).decode() for hint in resource.hints)
         result = {True: ": it is", False: ": it is not", None: ""}[resource.within]
         yield "Resource hint", f"{resource.argument} must be in {resource.kind} {hints}{result}"
     if found.approval_when:
         yield "Approval", _describe_condition(found.approval_when)
-    if approval := found.approval:
-        yield "Approvers", f"{approval.quorum} of {', '.join(approval.groups) or 'approvers'}"
+    if found.waiver:
+        yield "Waived by", found.waiver
+    for one in found.requirements:
+        who = f"{one.quorum} of {', '.join(one.groups) or 'approvers'}"
+        who = "the person who signed in" if one.by_user else who
+        yield "Approvers", f"{who}, for the rule {one.rule}" if one.rule else who
+    for key, words in found.handling.items():
+        yield _HANDLING[key], ", ".join(words)
+    if found.possible_labels:
+        yield "May add labels", ", ".join(found.possible_labels)
     if found.arguments is not None:
         yield "Arguments", dumps(found.arguments).decode()
     if found.dropped:
@@ -160,6 +194,8 @@ def _for_groups(groups: list[str]) -> str:
 
 
 def _describe_condition(when: "Evaluated") -> str:
+    if when.reads_result:
+        return f"when {when.condition}: depends on the result"
     if when.fault:
         return f"when {when.condition}: cannot be evaluated ({when.fault})"
     gave = {True: "true", False: "false", None: "not reached"}[when.value]

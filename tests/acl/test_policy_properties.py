@@ -174,7 +174,7 @@ def enforced(now, caller, name, args):
     checks = sequence.run(Invocation.start(now, caller, Request("reach", name, args)))
     if checks.failure:
         return STATUSES[checks.failure.code.status], checks.tool is not None
-    return "needs approval" if checks.approval else "allowed", True
+    return "needs approval" if checks.requirements else "allowed", True
 
 
 def holder_of(now, key, narrowing):

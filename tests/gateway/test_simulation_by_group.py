@@ -188,7 +188,7 @@ def test_the_call_log_shows_and_filters_by_client_and_group(world, operator, tea
     for _ in "connected", "ended":
         shown = words(operator.get(page(first)))
         assert (
-            f"Signed in Yes Connected client {client.id} Client's name, unverified Test client "
+            f"Signed in Yes Connected client {client.id} Client’s name, not verified Test client "
             f"Groups at the time {world.name}, {team}"
         ) in shown
         end_connection(client, actor=TESTER)
