@@ -27,10 +27,12 @@ def all_references() -> Iterator[Reference]:
 
 def references_in(entry: str, settings: dict[str, Any]) -> Iterator[Reference]:
     approval = settings.get("approval") or {}
-    for holder in approval, settings.get("sign_in") or {}:
+    for holder in approval, settings.get("require_approval") or {}, settings.get("sign_in") or {}:
         yield from (Reference(entry, group, False) for group in holder.get("groups", ()))
     if "role" in settings:  # It is a rule.
-        restricts = bool(settings.get("deny") or not settings.get("allow"))
+        restricts = settings.get("require_approval") is not None or any(
+            map(settings.get, ("deny", "label", "redact", "redact_fields", "hook"))
+        )
         yield from (Reference(entry, group, restricts) for group in settings.get("groups") or ())
     for condition in filter(None, (settings.get("when"), approval.get("when"))):
         named, reads_others = groups_read(condition)

@@ -4,11 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from acl.models import Agent
+from acl.models import Agent, Rule
+from acl.specs import EVERYONE, controls_in
 from gateway.remote_agents.models import Route
 from manifests.adoption import Adoption
 from registry.actions import Change, changed_keys
 from registry.models import ConfigObject
+from registry.names import matcher
 
 SIGNS = {"create": "+", "update": "~", "remove": "-", "keep": "="}
 _ON_REMOVAL: dict[type[ConfigObject], tuple[str, ...]] = {
@@ -65,6 +67,8 @@ def save_step(
             overwritten.append(f"overwrites what the manifest '{owner}' owns")
         if change.overwrote_console_edit:
             overwritten.append("overwrites an edit made in the console")
+    if isinstance(target, Rule):
+        notes += _lifted(change.before or {}, target.entry())
     if adoption is Adoption.PARTLY_RENAMED:
         overwritten.append(f"is taken from the manifest '{owner}'")
     elif adoption:
@@ -81,7 +85,41 @@ def save_step(
 
 def removal_step(target: ConfigObject) -> Step:
     notes = _ON_REMOVAL.get(type(target), ())
+    if isinstance(target, Rule):
+        notes = tuple(_lifted(target.entry(), {}))
     return Step("remove", _subject(target), target.version, notes, needs_consent=True)
+
+
+def _lifted(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """A note that names the restrictions which this change of a rule may lift from some calls."""
+    old, new = (controls_in(rule) if rule.get("enabled", True) else {} for rule in (before, after))
+    is_narrower, lifted = not _covers(after, before), []
+    for key, words in old.items():
+        is_easier = key == "require_approval" and key in new and _is_easier(before[key], after[key])
+        if key != "waive_approval" and (is_narrower or is_easier or key not in new):
+            lifted += [f"{key}: {word}" for word in words] or [key]
+        else:
+            lifted += [f"{key}: {word}" for word in words if word not in new[key]]
+    if "waive_approval" in new and not ("waive_approval" in old and _covers(before, after)):
+        lifted.append("sensitive: true")
+    return [f"may lift {', '.join(map(repr, lifted))}"] if lifted else []
+
+
+def _is_easier(before: dict[str, Any], after: dict[str, Any]) -> bool:
+    """Whether other people, or fewer, can now give an approval."""
+    other_people = any(before.get(key) != after.get(key) for key in ("by", "groups"))
+    return other_people or bool(after.get("quorum", 1) < before.get("quorum", 1))
+
+
+def _covers(rule: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether a rule surely applies to every call that the other one matches."""
+    roles, groups = set(rule.get("role", ())), rule.get("groups")
+    return (
+        (EVERYONE in roles or roles.issuperset(other.get("role", ())))
+        and all(map(matcher(tuple(rule.get("match", ()))).match, other.get("match", ())))
+        and (not groups or set(groups).issuperset(other.get("groups") or [None]))
+        and rule.get("when") in (None, other.get("when"))
+    )
 
 
 def _subject(target: ConfigObject) -> str:

@@ -18,6 +18,7 @@ from audit.credentials import find_credentials
 from gateway.remote_agents.models import Route
 from gateway.remote_agents.specs import RouteSpec
 from gateway.simulation.sign_in import groups_by_agent
+from manifests.control_warnings import control_warnings
 from manifests.list_sizes import MAX_KILOBYTES, MAX_TOOLS, oversized_lists
 from registry.models import Capability, Secret
 from registry.names import matcher, overlap, suggestions
@@ -37,8 +38,9 @@ def find_warnings(specs: list[Entry]) -> list[str]:
     return [
         *_missing_credentials(spec for spec in specs if isinstance(spec, ConnectorSpec)),
         *_plaintext_credentials(s for s in specs if isinstance(s, ConnectorSpec | CapabilitySpec)),
-        *_approvers(spec for spec in specs if isinstance(spec, CapabilitySpec | RouteSpec)),
+        *_approvers(s for s in specs if isinstance(s, CapabilitySpec | RouteSpec | RuleSpec)),
         *_rules(spec for spec in specs if isinstance(spec, RuleSpec)),
+        *control_warnings(specs),
         *_missing_groups(specs),
         *_useless_keys([s.name for s in specs if isinstance(s, AgentSpec) and s.sign_in]),
         *_routes_to_people(specs),
@@ -74,20 +76,19 @@ def _plaintext_credentials(specs: Iterable[ConnectorSpec | CapabilitySpec]) -> I
             )
 
 
-def _approvers(specs: Iterable[CapabilitySpec | RouteSpec]) -> Iterator[str]:
+def _approvers(specs: Iterable[CapabilitySpec | RouteSpec | RuleSpec]) -> Iterator[str]:
     known = set(Group.objects.values_list("name", flat=True))
     shortfall = cache(lambda groups, *rest: quorum.policy_shortfall(list(groups), *rest))
     for spec in specs:
-        kind = "route" if isinstance(spec, RouteSpec) else "capability"
-        approval, subject = spec.approval, f"{kind} {spec.name}"
+        approval = spec.require_approval if isinstance(spec, RuleSpec) else spec.approval
         if approval is None or not (approval.groups or approval.quorum > 1):
             continue
         missing = not known.issuperset(approval.groups)
         connector = spec.connector if isinstance(spec, CapabilitySpec) else ""
         if not missing and (short := shortfall(tuple(approval.groups), approval.quorum, connector)):
             yield (
-                f"{subject}: the quorum is {short.quorum}, and the number of people in "
-                f"{' and '.join(short.groups)} is {short.people}."
+                f"{_kind_of(spec)} {spec.name}: the quorum is {short.quorum}, and the number of "
+                f"people in {' and '.join(short.groups)} is {short.people}."
             )
 
 
@@ -101,7 +102,7 @@ def _rules(rules: Iterable[RuleSpec]) -> Iterator[str]:
             if role != EVERYONE and role not in held:
                 fix = did_you_mean(role, held)
                 yield f"rule {rule.name}: no agent holds the role '{role}'.{fix}"
-        for pattern in (*rule.allow, *rule.deny):
+        for pattern in (*rule.allow, *rule.deny, *rule.match):
             if any(overlap(pattern, one) for one in routed):
                 continue  # An agent may register a matching capability later.
             if pattern not in names and not any(map(matcher((pattern,)).match, names)):
@@ -112,10 +113,11 @@ def _rules(rules: Iterable[RuleSpec]) -> Iterator[str]:
 def _missing_groups(specs: Iterable[Entry]) -> Iterator[str]:
     known = set(Group.objects.values_list("name", flat=True))
     for spec in specs:
-        kinds = (kind for base, kind in _KINDS_WITH_GROUPS.items() if isinstance(spec, base))
-        if not (kind := next(kinds, None)):
+        if not (kind := _kind_of(spec)):
             continue
-        keys = spec.model_dump(include={"approval", "sign_in", "role", "groups", "when"})
+        keys = spec.model_dump(
+            include={"approval", "require_approval", "sign_in", "role", "groups", "when"}
+        )
         for group in dict.fromkeys(one.group for one in references_in(spec.name, keys)):
             if group and group not in known:
                 fix = (
@@ -185,6 +187,10 @@ def _long_lists(specs: list[Entry]) -> Iterator[str]:
             f"models take {MAX_TOOLS} tools at most, and more than {MAX_KILOBYTES} KB leaves "
             "little room for a conversation. Give it 'tool_mode: search', or fewer tools."
         )
+
+
+def _kind_of(spec: Entry) -> str | None:
+    return next((kind for base, kind in _KINDS_WITH_GROUPS.items() if isinstance(spec, base)), None)
 
 
 def _similar_names(pattern: str, names: set[str]) -> list[str]:
