@@ -1,4 +1,7 @@
-"""Finding secrets and personal data in text, in linear time."""
+"""Finding secrets and personal data in text, in linear time.
+
+The log masks all that these patterns find. A rule's `redact` chooses among them.
+"""
 
 import re
 from collections.abc import Iterator
@@ -14,12 +17,12 @@ _TOKEN_HINT = re.compile(r"_|k-|xox|eyJ|AKIA|AIza|earer|EARER|Basic ")
 _NUMBER_HINT = re.compile(r"[0-9０-９](?:[ ().-]{0,2}+\d){8}")
 _LABEL_HINT = re.compile(r"[=:：码碼令]|d is ")
 
-_MAIL = re.compile(
+MAIL = re.compile(
     r"(?:(?<![A-Za-zÀ-ɏ0-9._+'-])[A-Za-zÀ-ɏ0-9._+'-]++|[^\W\d_A-Za-z]{1,8}+)"
     r"(?:@|%40)[\w-]{1,63}+(?:\.[A-Za-z0-9-]{1,63}){0,8}\.[A-Za-z]{2,24}"
 )
-_URL_CREDENTIALS = re.compile(r"://([^\s/?#@:]{0,256}+:[^\s/?#]{0,256})@")
-_TOKEN = re.compile(
+URL_CREDENTIALS = re.compile(r"://([^\s/?#@:]{0,256}+:[^\s/?#]{0,256})@")
+TOKEN = re.compile(
     r"""(?<![A-Za-z0-9])(?:
       eyJ[\w.-]{10,}+
     | (?:rk_|sk[_-]|gh[opsu]_|github_pat_|xox[a-z]-|whsec_|AKIA|AIza)[\w-]{12,}+
@@ -28,7 +31,12 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_PRIVATE_KEY = re.compile(
+# Each match of `TOKEN` or `PRIVATE_KEY` has one of these within its first word.
+TOKEN_MARKS = (
+    "eyJ", "rk_", "sk_", "sk-", "gho_", "ghp_", "ghs_", "ghu_", "_pat_", "xox", "whsec_", "AKIA",
+    "AIza", "earer", "EARER", "Basic ", "-BEGIN ",
+)  # fmt: skip
+PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,32}PRIVATE KEY.*?(?:-----END[A-Z ]{0,48}-{0,5}|\Z)", re.DOTALL
 )
 _NUL = re.compile(r"\0+")
@@ -38,21 +46,21 @@ _ESCAPE = re.compile(r"\\{1,8}+(?:[nrt]|u([0-9A-Fa-f]{4}))")
 _START = r"(?<![A-Za-z\d])"
 _END = r"(?![A-Za-z\d])"
 _BIRTH_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-2]\d|3[01])"
-_PERSONAL_NUMBER = re.compile(
+PERSONAL_NUMBER = re.compile(
     rf"""(?=[\d+(%])(?:
-      (?<!\d)[1-9]\d{{5}}{_BIRTH_DATE}\d{{3}}[\dXx](?!\d)             # Chinese resident ID
+      (?<!\d)[1-9]\d{{5}}{_BIRTH_DATE}\d{{3}}[\dXx](?!\d)(?P<cn>)     # Chinese resident ID
     | (?:\+|%2[Bb])[1-9](?:[ ().-]{{0,2}}\d){{8,14}}(?!\d)            # international
     | {_START}(?<!\d\.)(?<![A-Z]-)(?:
         (?:(?:00)?86[ -]?)?[1１][3-9３-９]\d[ -]?\d{{4}}[ -]?\d{{4}}  # Chinese mobile
       | (?:0\d{{2,3}}[ -]|\(0\d{{2,3}}\)\ ?)\d{{3,4}}[ -]?\d{{4}}     # landline
       | (?:\(\d{{3}}\)\ ?|\d{{3}}[ .-])\d{{3}}[ .-]\d{{4}}            # North American
-      | \d{{3}}-\d\d-\d{{4}}                                          # social security
+      | \d{{3}}-\d\d-\d{{4}}(?P<us>)                                  # social security
       ){_END}(?!-[A-Za-z\d]{{1,8}}-)
     )""",
     re.VERBOSE,
 )
 # Lookahead only, so that other digits cannot hide a card number that overlaps them.
-_CARD = re.compile(
+CARD = re.compile(
     rf"{_START}(?<!\d\.)(?=([2-6]\d{{3}}(?:\d{{9,15}}|[ -]\d{{6}}[ -]\d{{4,5}}"
     rf"|(?:[ -]\d{{4}}){{3}})){_END}([ -]\d{{3}}(?!\d))?)"
 )
@@ -60,10 +68,8 @@ _CARD_ISSUERS = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})|(?:5[1-5]|2[2-7]|35)\d{14}|3[47]\d{13}|3[0689]\d{12}|6\d{15,18}"
 )
 
-_LABEL = re.compile(
-    r"""(?<![\w-])([\w-]++)\]?\\*+["']?\s{0,8}+([:=：])\s{0,8}+"""
-    r"|(密码|密碼|口令|验证码|(?i:password))(?:是|为| is )\s{0,8}+"
-)
+SPOKEN_LABEL = r"(密码|密碼|口令|验证码|(?i:password))(?:是|为| is )\s{0,8}+"
+_LABEL = re.compile(r"""(?<![\w-])([\w-]++)\]?\\*+["']?\s{0,8}+([:=：])\s{0,8}+|""" + SPOKEN_LABEL)
 _QUOTED = re.compile(r"""(\\{0,15}+["'])((?:(?!\1)(?:\\.|.))*+)""", re.DOTALL)
 _IN_QUERY = re.compile(r"[^&\s]*+")
 _IN_LINE = re.compile(r"[^\r\n，。；]*+")
@@ -91,12 +97,12 @@ def _unescaped(escape: re.Match[str]) -> str:
 def _private_spans(text: str) -> list[Span]:
     spans = _known_credentials(text)
     if "@" in text or "%40" in text:
-        spans += (match.span() for match in _MAIL.finditer(text))
+        spans += (match.span() for match in MAIL.finditer(text))
     if "\0" in text:
         spans += (match.span() for match in _NUL.finditer(text))
     if _NUMBER_HINT.search(text):
-        spans += (match.span() for match in _PERSONAL_NUMBER.finditer(text))
-        spans += _card_spans(text)
+        spans += (match.span() for match in PERSONAL_NUMBER.finditer(text))
+        spans += filter(None, map(card_span, CARD.finditer(text)))
     if _LABEL_HINT.search(text):
         spans += _labelled_spans(text)
     return spans
@@ -118,20 +124,24 @@ def credential_spans(text: str) -> list[Span]:
 def _known_credentials(text: str) -> list[Span]:
     spans: list[Span] = []
     if "@" in text:
-        spans += (match.span(1) for match in _URL_CREDENTIALS.finditer(text))
+        spans += (match.span(1) for match in URL_CREDENTIALS.finditer(text))
     if _TOKEN_HINT.search(text):
-        spans += (match.span() for match in _TOKEN.finditer(text))
+        spans += (match.span() for match in TOKEN.finditer(text))
     if "-----" in text:
-        spans += (match.span() for match in _PRIVATE_KEY.finditer(text))
+        spans += (match.span() for match in PRIVATE_KEY.finditer(text))
     return spans
 
 
-def _card_spans(text: str) -> Iterator[Span]:
-    for match in _CARD.finditer(text):
-        if match[2] and _is_card(match[1] + match[2]):
-            yield match.start(), match.end(2)
-        elif _is_card(match[1]):
-            yield match.span(1)
+def kind_of_number(match: re.Match[str]) -> str:
+    """What a match of `PERSONAL_NUMBER` is."""
+    return "national_id" if match.lastgroup else "phone"
+
+
+def card_span(match: re.Match[str]) -> Span | None:
+    """Where the card number is, if a match of `CARD` has a real issuer and check digit."""
+    if match[2] and _is_card(match[1] + match[2]):
+        return match.start(), match.end(2)
+    return match.span(1) if _is_card(match[1]) else None
 
 
 def _is_card(text: str) -> bool:

@@ -87,7 +87,7 @@ class ChunkRedactor:
         self._held.append(box := [chunk])
         self._count += 1
         if finder := self._finder():
-            for path, holder, key in _texts(box, ()):
+            for path, holder, key in texts_in(box, ()):
                 piece = _Piece(self._count, holder, key, to_bytes(str(holder[key])))
                 self._fields.setdefault(path, _Field()).add(piece, finder)
         first_held = self._count + 1
@@ -117,18 +117,19 @@ def redact_list(chunks: list[Any], finder: Finder) -> list[Any]:
     return list(redactor.ready)
 
 
-def _texts(holder: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
+def texts_in(holder: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
+    """The field of each text in a chunk, and the `holder` and `key` at which it is."""
     is_object = isinstance(holder, dict)
     for key, value in holder.items() if is_object else enumerate(holder):
         inner = (*path, key) if is_object else path
         if isinstance(value, dict | list):
-            yield from _texts(value, inner)
+            yield from texts_in(value, inner)
         elif (type(value) is str and value) or (type(value) is int and inner in _EVENT_TEXT):
             yield inner, holder, key
 
 
 def _joined_fields(values: list[Any], path: Path) -> Iterator[str]:
-    """The whole text of each field. It works a column at a time, which is faster than `_texts`."""
+    """The whole text of each field. Working a column at a time is faster than `texts_in`."""
     kinds = set(map(type, values))
     while list in kinds:
         values = [item for one in values for item in (one if type(one) is list else (one,))]

@@ -31,7 +31,8 @@ from gateway import outcomes
 from gateway.checks.authorization import INVALID_CONTEXT
 from gateway.models import Blob
 from gateway.outcomes import Code, Refusal
-from gateway.results import release, storage, stored_results
+from gateway.results import handling, release, storage, stored_results
+from gateway.snapshot import Snapshot
 
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 _MULTIPART_OVERHEAD = 64 * 1024
@@ -56,7 +57,7 @@ class Files(AgentAPIView):
         if (caller := self.caller).delegation == "invalid":  # The file would get the wrong owner.
             raise Refusal(Code.DENIED, INVALID_CONTEXT)
         try:
-            blob = await _receive(request, caller)
+            blob = await _receive(request, self.snapshot, caller)
         except storage.FileTooLarge as error:
             raise Refusal(Code.TOO_LARGE, f"Nothing was kept: {error}.") from None
         await audit.commit_event(
@@ -96,22 +97,26 @@ class Results(AgentAPIView):
         return download(blob, asked)
 
 
-async def _receive(request: LazyRequest, caller: Caller) -> Blob:
+async def _receive(request: LazyRequest, snapshot: Snapshot, caller: Caller) -> Blob:
     most = settings.REACH_MAX_FILE_BYTES + _MULTIPART_OVERHEAD
     if int(request.META.get("CONTENT_LENGTH") or 0) > most:
         raise storage.FileTooLarge
+
+    async def save(name: str, kind: str, chunks: AsyncIterator[bytes]) -> Blob:
+        blob = await storage.save(storage.new_blob(caller.owner, name, kind), chunks)
+        await handling.attach_to_upload(snapshot, caller, blob)
+        return blob
+
     if request.content_type != "multipart/form-data":
         kind = request.META.get("CONTENT_TYPE") or "application/octet-stream"
-        blob = storage.new_blob(caller.owner, query(request, Name).name, kind)
-        return await storage.save(blob, request.chunks())
+        return await save(query(request, Name).name, kind, request.chunks())
     with TemporaryFile() as body:
         async for chunk in request.chunks():
             if body.tell() + len(chunk) > most:
                 raise storage.FileTooLarge
             await asyncio.to_thread(body.write, chunk)
         with await asyncio.to_thread(_only_file, request, body) as file:
-            blob = storage.new_blob(caller.owner, file.name or "file", file.content_type or "")
-            return await storage.save(blob, _chunks(file))
+            return await save(file.name or "file", file.content_type or "", _chunks(file))
 
 
 def _only_file(request: HttpRequest, body: Any) -> "UploadedFile[bytes]":

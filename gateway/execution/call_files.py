@@ -13,8 +13,14 @@ from gateway.invocation import Invocation
 from gateway.models import Blob
 from gateway.outcomes import Code, Refusal
 from gateway.results import handling, release, storage
+from gateway.results.redaction import files as file_redaction
+from gateway.results.redaction.detectors import detectors_for
 
 MAX_FILES = 100
+WITHHELD = (
+    "The call succeeded, but a file in its result is withheld: a rule hides some kinds of data, "
+    "and the file cannot be searched for them. Tell the user so. Calling again will not help."
+)
 
 _PREFIX = FILE_PREFIX.encode()
 # In JSON, a quote with no backslash before it begins or ends a string.
@@ -24,6 +30,7 @@ _REFERENCE = re.compile(rb'(?<!\\)"(%s[0-9a-f]{1,64})"' % _PREFIX)
 class CallFiles(Files):
     def __init__(self, call: Invocation, named: dict[str, Blob]) -> None:
         self._call, self._named = call, named
+        self.has_withheld = False
 
     def named(self, argument: Any) -> File | None:
         if isinstance(argument, str) and (blob := self._named.get(argument)):
@@ -33,12 +40,20 @@ class CallFiles(Files):
     async def keep(self, name: str, content_type: str, chunks: AsyncIterator[bytes]) -> Any:
         call, redact = self._call, self._call.redact
         name, content_type = map(redact.result, (name, content_type))
+        demanded, chunks = handling.before_result(call), redact.file(chunks)
+        if demanded.redacts:  # Before they are shortened, which could cut a value.
+            name, content_type = detectors_for(demanded).redacted([name, content_type])
         blob = storage.new_blob(call.caller.owner, name, content_type)
         blob.capability, blob.session_id = call.tool.name, call.session_id
         blob.call_id, call.kept_files = call.call_id, (*call.kept_files, blob.id)
-        blob.handling = msgspec.to_builtins(handling.before_result(call))
+        blob.handling = msgspec.to_builtins(demanded)
+        if demanded.redacts:
+            chunks = file_redaction.redacted(demanded, blob, chunks)
         try:
-            return (await storage.save(blob, redact.file(chunks))).described()
+            return (await storage.save(blob, chunks)).described()
+        except file_redaction.Unsearchable as error:
+            self.has_withheld = True
+            return {"withheld": str(error), "name": blob.name, "content_type": blob.content_type}
         except storage.FileTooLarge as error:
             raise PerhapsSent(str(error), transient=False) from None
 

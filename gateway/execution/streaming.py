@@ -13,6 +13,7 @@ from gateway.execution.upstream_outcomes import CallerLeft
 from gateway.invocation import Invocation
 from gateway.outcomes import Execution
 from gateway.results import handling, release
+from gateway.results.redaction.chunks import SplitValues
 from runtime.errors import BackendUnavailable
 from runtime.streams import Stream
 
@@ -27,6 +28,9 @@ async def relay(
     """Make one attempt. If the caller leaves, a read stops. A write stops only if cancelled."""
     tool, redact, is_write = call.tool, call.redact, outbound.is_write
     chunks, deadline = redact.across_chunks(), monotonic() + outbound.seconds_left
+    demanded = handling.before_result(call)
+    split_values = SplitValues(demanded) if demanded.redacts else None
+    ready = split_values.ready if split_values else chunks.ready
 
     def must_stop() -> bool:
         return stream.cancelled or (stream.left and not is_write)
@@ -36,17 +40,26 @@ async def relay(
             await audit_rows.commit(call, Execution(outcomes.pending("running", call.call_id)))
 
     async def flush() -> None:
-        while chunks.ready:
+        while split_values and chunks.ready:
+            await split_values.add(chunks.ready.popleft())
+        while ready:
             await audit_start()
-            await stream.put(await release.chunk(call, chunks.ready[0]))
-            chunks.ready.popleft()
+            await stream.put(await release.chunk(call, ready[0]))
+            ready.popleft()
+
+    async def finish(*, broken: bool) -> None:
+        chunks.end(broken=broken)
+        await flush()
+        if split_values:
+            split_values.end(broken=broken)
+            await flush()
 
     async def ask(params: dict[str, Any]) -> dict[str, Any] | None:
         with suppress(TimeoutError, BackendUnavailable):
             # The rest of the time is left for the tool to act on the answer, or on the lack of one.
             async with asyncio.timeout(min(MAX_ANSWER_S, (deadline - monotonic()) * 0.8)):
                 await audit_start()
-                answer = await stream.ask(await release.chunk(call, redact.result(params)))
+                answer = await stream.ask(await release.question(call, redact.result(params)))
             if answer:
                 await _audit_answer(call, answer)
             return answer
@@ -70,14 +83,12 @@ async def relay(
                 limit.reschedule(0) if must_stop() and not limit.expired() else None
             )
             data = await send()
-            chunks.end(broken=False)
-            await flush()
+            await finish(broken=False)
             return data
     except (SendError, TimeoutError) as error:
         stream.abort = None
-        chunks.end(broken=True)
         with suppress(TimeoutError, BackendUnavailable):
-            await asyncio.wait_for(flush(), _FLUSH_SECONDS)
+            await asyncio.wait_for(finish(broken=True), _FLUSH_SECONDS)
         if isinstance(error, TimeoutError) and must_stop():
             raise CallerLeft from None
         raise

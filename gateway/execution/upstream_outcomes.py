@@ -15,8 +15,12 @@ from connectors.base import (
     ToolFailed,
 )
 from connectors.redaction import Redactor
+from connectors.values import BadValue
 from gateway import outcomes
+from gateway.execution.call_files import WITHHELD, CallFiles
 from gateway.outcomes import NO_DATA, Code, Outcome
+from gateway.results.redaction.detectors import start_of_last_word
+from gateway.results.redaction.replies import MAX_QUOTE, PERHAPS_CUT
 from registry.catalogue import Tool
 from runtime import jmespaths
 
@@ -61,6 +65,8 @@ def on_answer(tool: Tool, data: Any, outbound: Outbound, redact: Redactor) -> Ou
 def on_error(tool: Tool, error: SendError, in_doubt: bool, redact: Redactor) -> Outcome:
     """`in_doubt` is whether any attempt may have taken effect without reporting how it ended."""
     cause = redact(str(error))
+    if len(cause) >= PERHAPS_CUT:  # No rule could recognise a value that its connector has cut.
+        cause = f"{cause[: start_of_last_word(cause)]}…"
     details: dict[str, Any] = {"upstream_status": error.status} if error.status else {}
     if isinstance(error, Answered):
         details["body"] = redact(error.body)[:MAX_ERROR_BODY]
@@ -73,6 +79,10 @@ def on_error(tool: Tool, error: SendError, in_doubt: bool, redact: Redactor) -> 
             return cut_off
         message = f"{cut_off.message} {_MAY_HAVE_APPLIED}"
         return outcomes.failure(Code.CHAIN_TOO_DEEP, message, may_have_applied=True)
+    if isinstance(error, BadValue):
+        message = f"Nothing was done: {cause}. Correct it and call again."
+        problem = {"path": error.name, "message": redact(error.cause)}
+        return outcomes.failure(Code.VALIDATION_ERROR, message, problems=[problem])
     if isinstance(error, TooLarge):
         advice = "Give fewer or shorter ones."
         return outcomes.failure(Code.TOO_LARGE, f"Nothing was sent: {cause}. {advice}")
@@ -80,7 +90,7 @@ def on_error(tool: Tool, error: SendError, in_doubt: bool, redact: Redactor) -> 
         return outcomes.failure(Code.CANCELLED, "The caller left before the call ended.")
     if error.retry_after:
         details["retry_after"] = math.ceil(min(error.retry_after, 86400))
-    said = f": {details['body'][:300]}" if details.get("body") else ""
+    said = f": {details['body'][:MAX_QUOTE]}" if details.get("body") else ""
     if may_have_applied:
         details["may_have_applied"], advice = True, _MAY_HAVE_APPLIED
     else:
@@ -112,6 +122,8 @@ def _add_rest_of_reply(outcome: Outcome, tool: Tool, outbound: Outbound, redact:
     """A `result` path limits what the agent sees, so it hides all but the headers named with it."""
     spec = tool.spec
     outcome.message = outbound.reply_message or UNSET
+    if isinstance(outbound.files, CallFiles) and outbound.files.has_withheld:
+        outcome.message = f"{outbound.reply_message} {WITHHELD}".lstrip()
     if outbound.reply_content and not spec.result:
         outcome.content = redact.result(outbound.reply_content)
     if outbound.reply_original and not spec.result:

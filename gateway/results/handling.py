@@ -10,11 +10,12 @@ from msgspec import UNSET
 
 from acl import decision
 from acl.callers import Caller
+from acl.hooks.compiled import hooks_at
 from acl.policy import CompiledRule
 from gateway.checks import labels
 from gateway.invocation import Invocation
 from gateway.models import Blob, Call
-from gateway.outcomes import NO_HANDLING, Handling, Outcome
+from gateway.outcomes import NO_HANDLING, Code, Handling, Outcome
 from gateway.snapshot import Snapshot
 from registry import conditions
 from runtime import jsontext
@@ -26,17 +27,29 @@ def before_result(call: Invocation) -> Handling:
     return _of_rules(call.checks.controls)
 
 
+async def so_far(call: Invocation) -> Handling:
+    """The same, with the labels of what the call was given."""
+    if call.file_labels or call.tool.connector.calls_back:
+        return before_result(call) | await _from_inputs(call)
+    return before_result(call)
+
+
 def needs_whole_result(call: Invocation) -> bool:
     """Whether no chunk or question may leave, since a hook may have to see it first."""
-    return any(rule.spec.hook for rule in call.checks.controls)
+    return bool(hooks_at(call.snapshot.hooks, call.checks.controls, "result"))
+
+
+def may_quote_upstream(outcome: Outcome) -> bool:
+    """An error with no body may still have a gRPC server's or an agent's words in its message."""
+    codes = Code.UPSTREAM_ERROR, Code.OUTCOME_UNKNOWN
+    return outcome.has_upstream_data or any(map(outcome.has_code, codes))
 
 
 async def attach(call: Invocation, outcome: Outcome) -> None:
     """Record it on the outcome of a call that was sent, and on that call's files."""
     rules = call.checks.controls
-    if (
-        not (rules or call.file_labels or call.tool.connector.calls_back)
-        or not outcome.has_upstream_data
+    if not (rules or call.file_labels or call.tool.connector.calls_back) or not may_quote_upstream(
+        outcome
     ):
         return
     if outcome.code == 0 and any(map(_waits_for_result, rules)):
@@ -46,6 +59,16 @@ async def attach(call: Invocation, outcome: Outcome) -> None:
     if call.kept_files and handling != before_result(call):
         files = Blob.objects.filter(pk__in=call.kept_files)
         await run_orm(lambda: files.update(handling=msgspec.to_builtins(handling)))
+
+
+async def attach_to_upload(snapshot: Snapshot, caller: Caller, blob: Blob) -> None:
+    """An upload may hold whatever its session had read by the time its last byte arrived."""
+    if not snapshot.policy.rule_index.uses_labels:
+        return
+    sessions = labels.sessions_of(caller, caller.named_session)
+    if words := frozenset([word for one in sessions for word in await labels.read_again(one)]):
+        blob.handling = msgspec.to_builtins(Handling(words))
+        await run_orm(lambda: blob.save(update_fields=["handling"]))
 
 
 def of_blob(blob: Blob) -> Handling:

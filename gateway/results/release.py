@@ -2,8 +2,8 @@
 
 Every reply, chunk, poll, cancellation, repeat, callback, stored result and file leaves through this
 module. `may_read` decides who gets stored data, and `_release` prepares whatever is sent. The
-data's labels are committed first. Secrets are redacted earlier, by the executor, so that they are
-never stored.
+data's labels are committed first, and what the rules hide is redacted. A connector's own secrets
+are redacted earlier, by the executor, so that they are never stored.
 """
 
 from collections.abc import AsyncIterator, Collection
@@ -22,6 +22,7 @@ from gateway.invocation import MODEL_INTERFACES, Invocation, Origin
 from gateway.models import Blob, Call
 from gateway.outcomes import NO_HANDLING, Handling, Outcome
 from gateway.results import handling, storage, stored_results, summaries
+from gateway.results.redaction import replies
 from gateway.results.summaries import Source
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
@@ -49,7 +50,7 @@ def readable_outcome(snapshot: Snapshot, caller: Caller, stored: Call) -> Outcom
     """A stored call's outcome, without the upstream's data if access was lost. Not yet released."""
     if not may_read(snapshot, caller, stored):
         return _without_data(stored)
-    if (outcome := stored.outcome()).has_upstream_data:
+    if handling.may_quote_upstream(outcome := stored.outcome()):
         demanded = handling.demanded_now(snapshot, caller, stored)
         outcome.handling = demanded | (outcome.handling or NO_HANDLING)
     return outcome
@@ -64,8 +65,12 @@ async def reply(call: Invocation, outcome: Outcome) -> Outcome:
 
 async def chunk(call: Invocation, data: Any) -> Any:
     """Raises `BackendUnavailable` if its labels cannot be committed."""
-    await _label(call.caller, handling.before_result(call) | Handling(call.file_labels), call)
-    return data
+    return await replies.chunk(await _label_early(call), data)
+
+
+async def question(call: Invocation, params: dict[str, Any]) -> dict[str, Any]:
+    """An upstream's question to the user. Raises `BackendUnavailable`, as `chunk` does."""
+    return await replies.question(await _label_early(call), params)
 
 
 async def poll(snapshot: Snapshot, caller: Caller, stored: Call) -> Outcome:
@@ -77,7 +82,7 @@ async def poll(snapshot: Snapshot, caller: Caller, stored: Call) -> Outcome:
 async def callback(snapshot: Snapshot, caller: Caller | None, stored: Call) -> Outcome:
     """`caller` is None if the key or the sign-in that made the call no longer works."""
     outcome = readable_outcome(snapshot, caller, stored) if caller else _without_data(stored)
-    return await _release(outcome, stored, caller)
+    return await _release(outcome, stored, caller and caller.naming(stored.session_id))
 
 
 async def find_blobs(
@@ -119,6 +124,8 @@ async def _release(
             await _label(caller, demanded, source)
         except BackendUnavailable as error:
             return _withheld(outcome, error, is_stored=_is_stored(source))
+    if demanded.redacts:
+        await replies.outcome(demanded, outcome)
     if outcome.metadata.dropped:
         names = ", ".join(map(repr, outcome.metadata.dropped))
         note = f"This tool has no argument {names}, so that was ignored."
@@ -128,6 +135,13 @@ async def _release(
     if outcome.metadata.result_ref:
         outcome.original = UNSET
     return outcome
+
+
+async def _label_early(call: Invocation) -> Handling:
+    """Commit the labels of data that leaves before the call ends."""
+    demanded = await handling.so_far(call)
+    await _label(call.caller, demanded, call)
+    return demanded
 
 
 async def _label(caller: Caller, demanded: Handling, source: Source) -> None:
@@ -149,6 +163,7 @@ def _is_stored(source: Invocation | Call) -> bool:
 
 def _withheld(outcome: Outcome, error: BackendUnavailable, *, is_stored: bool) -> Outcome:
     """A stored call keeps its status, so that the reply says truly whether a write was done."""
+    outcome.metadata.output_mismatch = None  # It names a field of the result.
     if not is_stored:
         unavailable = outcomes.unavailable(error)
         unavailable.metadata = outcome.metadata
@@ -170,4 +185,6 @@ def _limit(interface: str, tool: Tool | None) -> int | None:
 
 def _without_data(stored: Call) -> Outcome:
     message = f"This call's state is {stored.state}. You may no longer see its details."
-    return stored.outcome() if stored.pending else outcomes.without_data(stored.outcome(), message)
+    outcome = stored.outcome()
+    outcome.metadata.output_mismatch = None
+    return outcome if stored.pending else outcomes.without_data(outcome, message)

@@ -1,0 +1,1 @@
+"""What the `redact` and `redact_fields` of rules hide from a caller."""
