@@ -151,14 +151,18 @@ def _identical_calls(call: Call) -> dict[str, Any]:
 
 
 def _earlier_calls(ticket: Ticket, call: Call, actor: Actor) -> dict[str, Any]:
-    """The trace's earlier calls, oldest first, each with whether the actor may read its data."""
-    before = CallRecord.objects.filter(trace_id=ticket.trace_id, timestamp__lte=ticket.created_at)
+    """The trace's and the session's earlier calls, with whether the actor may read each one."""
+    before = CallRecord.objects.filter(timestamp__lte=ticket.created_at)
+    session = before.filter(session_key=call.record.get("session_key") or "").order_by("-timestamp")
+    # A call may have several rows, so more are read than are shown.
+    in_session = Q(pk__in=list(session.values_list("pk", flat=True)[: 4 * MAX_STEPS]))
+    before = before.filter(Q(trace_id=ticket.trace_id) | in_session)
     readable = actor.restrict(before)
     # An agent picks its own trace id, so the id alone does not open others' calls to an approver.
     chain = store.restrictions(call).chain
     same_tenant = Q(tenant=ticket.tenant) | Q(tenant=None)  # Release 0.1.0 logged no tenant.
     in_chain = Q(call_id__in=chain.calls if chain else ())
-    related = Q(same_tenant, agent_name=ticket.agent_name) | in_chain
+    related = Q(same_tenant, agent_name=ticket.agent_name) | in_chain | in_session
     shown = before.filter(related | Q(pk__in=readable.values("pk"))).exclude(call_id=call.pk)
     latest_rows = shown.order_by("-timestamp", "call_id", "-pk").distinct("timestamp", "call_id")
     rows = list(latest_rows[: MAX_STEPS + 1])

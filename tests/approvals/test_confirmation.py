@@ -21,6 +21,7 @@ from gateway.checks.actions import clear_labels
 from gateway.models import Call, SessionLabel
 from runtime.actors import GATEWAY, Forbidden
 from tests.api.test_mcp_elicitation import URLS, officially
+from tests.api.test_mcp_resources import GUIDE, imported, library  # noqa: F401
 from tests.approvals.test_notifications import channels  # noqa: F401
 from tests.harness import Reply, eventually
 from tests.harness.console import Visitor, page
@@ -194,6 +195,7 @@ def test_an_approver_sees_the_labels_but_not_what_only_the_log_shows(world, kim,
     ticket = Ticket(pk=call_id(world.call(world.send)))
     html = Visitor(gateway).become("approvers").get(page(ticket)).text
     assert f"{world.name}.read_private brought in private data" in reason(html)
+    assert f"{world.name}.read_untrusted" in html.partition('id="lead-up"')[2]
     assert "about private" not in html
 
 
@@ -283,6 +285,17 @@ def test_accepting_the_elicitation_confirms_nothing(world, kim):
     world.key = world.sign_in(world.member())
     assert "no such call" in words(ask(world, "tools/call", params, client=URLS))
     assert world.sent == []
+
+
+def test_a_resource_is_read_once_its_person_has_confirmed(world, kim, imported):  # noqa: F811
+    world.rule("_ask", match=f"{world.name}.resource.*", require_approval={"by": "user"})
+    params, options = {"uri": GUIDE["uri"]}, {"client": URLS, "headers": {"Mcp-Name": GUIDE["uri"]}}
+    asked = ask(world, "resources/read", params, **options)
+    [(key, request)] = asked["inputRequests"].items()
+    kim.post(request["params"]["url"], {"answer": "confirm"})
+    params |= {"requestState": asked["requestState"], "inputResponses": {key: {"action": "accept"}}}
+    assert ask(world, "resources/read", params, **options)["contents"][0]["text"] == "Words"
+    assert len(imported.asked) == 1
 
 
 def test_a_client_without_elicitation_gets_the_link_as_text(world, kim):
