@@ -197,6 +197,8 @@ def test_an_approver_sees_the_labels_but_not_what_only_the_log_shows(world, kim,
     assert f"{world.name}.read_private brought in private data" in reason(html)
     assert f"{world.name}.read_untrusted" in html.partition('id="lead-up"')[2]
     assert "about private" not in html
+    html = Visitor(gateway).become("approvers", "auditors").get(page(ticket)).text
+    assert ("about private" in html, "/session/?key=" in html) == (True, True)
 
 
 def test_a_new_chat_frees_new_calls_and_not_the_one_that_waits(world, kim):
@@ -287,7 +289,10 @@ def test_accepting_the_elicitation_confirms_nothing(world, kim):
     assert world.sent == []
 
 
-def test_a_resource_is_read_once_its_person_has_confirmed(world, kim, imported):  # noqa: F811
+def test_a_resource_is_read_once_its_person_has_confirmed(world, gateway, imported):  # noqa: F811
+    world.open_to_people()
+    kim = Visitor(gateway).become(world.name)
+    world.key = world.sign_in(kim.person)
     world.rule("_ask", match=f"{world.name}.resource.*", require_approval={"by": "user"})
     params, options = {"uri": GUIDE["uri"]}, {"client": URLS, "headers": {"Mcp-Name": GUIDE["uri"]}}
     asked = ask(world, "resources/read", params, **options)
