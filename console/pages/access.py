@@ -74,10 +74,7 @@ class AgentAdmin(ConfigObjectAdmin):
 
 
 class RuleAdmin(ConfigObjectAdmin):
-    list_display = [
-        *("name", "roles", "allows", "denies", "matches", "only"),
-        *("state", "version", "manifest"),
-    ]
+    list_display = ["name", "roles", "allows", "denies", "matches", "only", "state", "manifest"]
     template = "rule"
     spec = RuleSpec
     roles = _column(_("Roles"), "role")
