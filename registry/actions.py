@@ -255,7 +255,7 @@ def _reload(target: ConfigObject, version: int | None) -> None:
     try:
         target.refresh_from_db()
     except target.DoesNotExist:
-        raise _changed_meanwhile() from None
+        raise changed_meanwhile() from None
     _check_version(target.name, target, version)
 
 
@@ -263,10 +263,10 @@ def _check_version(name: str, stored: ConfigObject | None, version: int | None) 
     if version == 0 and stored:
         raise VersionConflict(_("'%s' already exists.") % name, ("name",))
     if version not in (None, stored.version if stored else 0):
-        raise _changed_meanwhile()
+        raise changed_meanwhile()
 
 
-def _changed_meanwhile() -> VersionConflict:
+def changed_meanwhile() -> VersionConflict:
     return VersionConflict(_("Someone changed this after you opened it. Open it again to see how."))
 
 

@@ -15,7 +15,8 @@ from accounts.connected.addresses import redirect_uri
 from console.forms.specs import Layout
 from console.forms.tools import addable_types
 from console.pages.base import actor_of
-from console.pages.importing import ImportingAdmin, connect_then
+from console.pages.data_flow import DataFlowAdmin
+from console.pages.importing import connect_then
 from manifests.importing import operator_accounts
 from registry.actions import usable_connectors
 from registry.models import Capability, Connector, Secret
@@ -43,7 +44,7 @@ def _account_context(request: HttpRequest, connector: Connector) -> dict[str, An
     }
 
 
-class ConnectorAdmin(ImportingAdmin):
+class ConnectorAdmin(DataFlowAdmin):
     list_display = ["name", "kind", "origin", "uses", "state", "version", "manifest"]
     template = "connector"
     layout = Layout(
@@ -88,6 +89,7 @@ class ConnectorAdmin(ImportingAdmin):
             | _account_context(request, obj)
             | {
                 "missing_secrets": sorted(named.difference(usable)),
+                "may_check_leaks": self.may_check_leaks(request),
                 "may_list": actor.may_some("view", Capability),
                 "may_add_capability": usable_connectors(actor, "add", Capability).contains(obj),
                 "may_add_secret": usable_connectors(actor, "add", Secret).contains(obj),

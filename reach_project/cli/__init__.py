@@ -11,6 +11,7 @@ from reach_project.cli import (
     audit,
     backups,
     importing,
+    leaks,
     manifests,
     policy,
     secrets,
@@ -37,6 +38,7 @@ app.add_typer(manifests.app)
 app.add_typer(importing.app)
 app.add_typer(access.app)
 app.add_typer(policy.app)
+app.add_typer(leaks.app)
 app.add_typer(secrets.app)
 app.add_typer(secrets.rotation)
 app.add_typer(tickets.app)

@@ -1,0 +1,1 @@
+"""Describing a connector: proposed answers, and the rules that follow from the answers."""
