@@ -14,7 +14,6 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from django.conf import settings
 
 from runtime.errors import ConfigError
-from runtime.models import Installation
 
 MIN_MASTER_KEY = 32
 _SALT = 16
@@ -47,23 +46,27 @@ class Keyring:
 @cache
 def current() -> Keyring:
     """This installation's keyring, created on first use. The first call queries the database."""
+    from runtime.models import Installation  # Connectors can be imported before Django is set up.
+
     master = _master(str(settings.SECRET_KEY))
     installation, _ = Installation.objects.get_or_create(
         pk=1, defaults={"data_key": master.encrypt(os.urandom(32))}
     )
-    return Keyring(_data_key(installation))
+    return Keyring(_data_key(installation.data_key))
 
 
 def rewrap(new_master_key: str) -> None:
     """Encrypt the data key with a new master key. Call this inside a transaction."""
+    from runtime.models import Installation
+
     installation = Installation.objects.select_for_update().get()
-    installation.data_key = _master(new_master_key).encrypt(_data_key(installation))
+    installation.data_key = _master(new_master_key).encrypt(_data_key(installation.data_key))
     installation.save(update_fields=["data_key"])
 
 
-def _data_key(installation: Installation) -> bytes:
+def _data_key(encrypted: str) -> bytes:
     try:
-        return _master(str(settings.SECRET_KEY)).decrypt(installation.data_key)
+        return _master(str(settings.SECRET_KEY)).decrypt(encrypted)
     except InvalidTag:
         raise ConfigError(
             "REACH_SECRET_KEY is not the key that this database was set up with. Set it to that "

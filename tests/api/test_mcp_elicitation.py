@@ -51,9 +51,9 @@ def officially(world, name, mode, on_elicitation=None):
         return thread.submit(asyncio.run, run()).result()
 
 
-def accepted(world, name, **options):
+def accepted(world, name, asked=None, **options):
     """The call that a client sends once its user has agreed to open the link."""
-    asked = call(world, name, client=URLS)
+    asked = asked or call(world, name, client=URLS)
     answers = {key: {"action": "accept"} for key in asked["inputRequests"]}
     params = {"inputResponses": answers, "requestState": asked["requestState"]}
     return post(world, "tools/call", {"name": spelled(name), **params}, client=URLS, **options)
@@ -140,8 +140,9 @@ def test_a_held_call_is_not_made_once_its_client_has_left(world, kim):
 
 
 def test_a_held_call_is_authenticated_again(world, kim):
+    asked = call(world, name := world.write(), client=URLS)
     with ThreadPoolExecutor() as pool:
-        held = pool.submit(accepted, world, world.write())
+        held = pool.submit(accepted, world, name, asked)
         time.sleep(0.7)
         kim.client_connections.all().delete()
         give_account(world, kim)

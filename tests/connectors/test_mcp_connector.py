@@ -338,8 +338,7 @@ def test_a_changed_connector_ends_its_children(world):
 
 def test_no_child_outlives_a_killed_gateway():
     gateway = f"""
-import asyncio, django, json, os
-django.setup()
+import asyncio, json, os
 from connectors.base import Outbound
 from connectors.mcp import McpConnector as Mcp
 async def main():

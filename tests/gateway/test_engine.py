@@ -22,7 +22,7 @@ HANG = object()
 class ScriptedConnector:
     """Gives or raises each scripted answer in turn. The last one repeats."""
 
-    name, in_flight, calls_back = "shop", 0, False
+    id, name, in_flight, calls_back, account_auth = 1, "shop", 0, False, None
 
     def __init__(self, *script, **settings):
         self.spec = connector_spec("http").parse(

@@ -59,7 +59,7 @@ def test_content_beside_structured_data_reaches_every_caller(world, server):
     assert "Thursday" not in world.records()[0].output_summary
 
     relayed = mcp_endpoint.call(world, name, {"n": 1})
-    assert (mcp_endpoint.data(relayed), relayed["content"][1:]) == (NOTE, BLOCKS)
+    assert (relayed["structuredContent"], relayed["content"]) == (NOTE, BLOCKS)
 
     with ReachClient(endpoint=world.gateway.url, key=world.key) as client:
         assert client.invoke(name, {"n": 2}).content == BLOCKS
