@@ -43,9 +43,8 @@ class ScriptedConnector:
         entry = {"name": "shop.do", "connector": "shop", "endpoint": "/", "effect": effect}
         spec = capability_spec("http").parse(entry | {"retry": {"backoff_base_ms": 1}} | settings)
         tool = SimpleNamespace(name=spec.name, spec=spec, effect=effect, connector=self)
-        call = Invocation(
-            None, Caller(SimpleNamespace(id=1), "key"), Request("reach", stream=stream), frozenset()
-        )
+        snapshot, caller = SimpleNamespace(hooks={}), Caller(SimpleNamespace(id=1), "key")
+        call = Invocation(snapshot, caller, Request("reach", stream=stream), frozenset())
         call.checks = CheckResult(tool=tool, arguments={})
         return await execute(call, self.guard)
 
