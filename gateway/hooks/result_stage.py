@@ -29,7 +29,7 @@ _UPSTREAM_KEYS = ("body", "result")
 async def ask_hooks(call: Invocation, outcome: Outcome) -> Outcome:
     """The outcome as its hooks leave it. Nothing has been stored or given out yet."""
     names = hooks_at(call.snapshot.hooks, call.checks.controls, "result")
-    if not (names and outcome.has_upstream_data):
+    if not (names and handling.may_quote_upstream(outcome)):
         return outcome
     verdicts: list[Verdict] = []
     for name in names:
@@ -87,11 +87,11 @@ def _replaced(call: Invocation, outcome: Outcome, result: Any) -> Outcome:
     bare = _without_upstream_data(call, outcome)
     if not (bare.error and outcome.error):
         bare.data, bare.message = result, UNSET
-    elif "body" in outcome.error.details:
+    elif "result" in outcome.error.details:
+        bare.error.details["result"] = result
+    else:
         text = result if isinstance(result, str) else jsontext.dumps(result).decode()
         bare.error.details["body"] = text
-    else:
-        bare.error.details["result"] = result
     return bare
 
 

@@ -319,6 +319,31 @@ def test_no_chunk_leaves_before_the_hook_has_answered(world, service, add_hook):
     assert (kind, error(reply)) == ("result", "DENIED")
 
 
+def test_a_hook_at_the_stage_call_leaves_streaming_alone(world, add_hook):
+    add_hook()
+    world.upstream.reply(Reply(body="data: one\n\n", headers=EVENTS))
+    with stream(world, world.read()) as events:
+        assert [kind for kind, _ in events] == ["chunk", "result"]
+
+
+def test_an_error_with_no_body_is_shown_for_its_message(world, service, add_hook):
+    add_hook("result")
+    world.upstream.reply(RESET)
+    service.reply(DENY)
+    reply = world.call(world.write())
+    assert (reply["status"], "was lost" in reply["message"]) == ("unknown", False)
+    assert "was lost" in service.requests[0].json["message"]
+
+
+def test_a_replacement_and_a_message_are_redacted(world, service, add_hook):
+    add_hook("result")
+    world.rule("_hide", match=(name := world.read()), redact="email")
+    service.reply(says("allow", result="kim@example.com"), says("deny", message="kim@example.com"))
+    replaced, denied = world.call(name), world.call(name)
+    assert (replaced["status"], "said" in denied["message"]) == ("ok", True)
+    assert "kim@example.com" not in json.dumps([replaced, denied])
+
+
 def test_a_callback_has_no_withheld_data(world, service, add_hook):
     add_hook("result")
     world.upstream.reply(PAGE)
