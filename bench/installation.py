@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
@@ -104,6 +105,17 @@ class Installation:
         self._running.enter_context(self.worker)
         self._running.enter_context(self.web)
         return self
+
+    @contextmanager
+    def another_web(self, port: int) -> Iterator[Self]:
+        """The same installation as seen through one more web process, which is its `web`."""
+        other = copy(self)
+        other.url = f"http://127.0.0.1:{port}"
+        other.http = httpx.Client(base_url=other.url, trust_env=False, timeout=30)
+        other.web = Command(self, "web", "--port", port, ready=other.is_ready)
+        other.web.name = f"web-{port}"
+        with other.http, other.web:
+            yield other
 
     def stop(self) -> None:
         self._running.close()

@@ -23,6 +23,9 @@ from bench.load import FailedRun
 if TYPE_CHECKING:
     from django.contrib.auth.models import User
 
+    from acl.models import Agent
+    from acl.signing import Signer
+
 AGENT, CONNECTOR, GROUP = "assistant", "stock_own", "staff"
 # Each person is in one of these too.
 TEAMS = [f"team{number}" for number in range(20)]
@@ -57,8 +60,6 @@ def _create(count: int) -> None:
     from django.db import transaction
 
     from acl.models import Agent
-    from acl.sign_in.models import ClientConnection
-    from acl.sign_in.tokens import access_token
     from acl.signing import Signer
 
     signer, agent = Signer.load(), Agent.objects.get(name=AGENT)
@@ -68,10 +69,18 @@ def _create(count: int) -> None:
             person = User.objects.create(username=f"person{number}", is_staff=True)
             person.groups.add(everyone, teams[number % len(teams)])
             _connect_account(person)
-            client = ClientConnection.objects.create(
-                id=secrets.token_hex(8), person=person, agent=agent, client_id="bench"
-            )
-        print(access_token(signer, client))
+            print(connect_client(signer, person, agent))
+
+
+def connect_client(signer: "Signer", person: "User", agent: "Agent") -> str:
+    """Return the new client's access token. It needs Django to be set up."""
+    from acl.sign_in.models import ClientConnection
+    from acl.sign_in.tokens import access_token
+
+    client = ClientConnection.objects.create(
+        id=secrets.token_hex(8), person=person, agent=agent, client_id="bench"
+    )
+    return access_token(signer, client)
 
 
 def _connect_account(person: "User") -> None:

@@ -88,7 +88,7 @@ def _stop(process: subprocess.Popen[bytes], how: int) -> None:
 
 @asynccontextmanager
 async def listening(
-    answer: Callable[[web.BaseRequest], Awaitable[web.Response]],
+    answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
 ) -> AsyncIterator[str]:
     """Yield the base URL of a server on this event loop."""
     runner = web.ServerRunner(web.Server(answer), shutdown_timeout=0.01)

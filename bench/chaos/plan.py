@@ -61,11 +61,11 @@ class Stage:
 def stages(seed: int, calls: int, kills: int) -> list[Stage]:
     rng = Random(seed)
     orders = [order for number in range(calls) for order in _orders(rng, number)][:calls]
-    crashes = _crashes(rng, kills)
-    bounds = pairwise(calls * number // len(crashes) for number in range(len(crashes) + 1))
+    planned = crashes(rng, kills)
+    bounds = pairwise(calls * number // len(planned) for number in range(len(planned) + 1))
     return [
         Stage(orders[start:end], victims, rng.uniform(0.4, 0.9), rng.uniform(0, 1.5), n % 3 == 0)
-        for n, (victims, (start, end)) in enumerate(zip(crashes, bounds, strict=True))
+        for n, (victims, (start, end)) in enumerate(zip(planned, bounds, strict=True))
     ]
 
 
@@ -87,13 +87,13 @@ def _orders(rng: Random, number: int) -> list[Order]:
     return [order]
 
 
-def _crashes(rng: Random, kills: int) -> list[list[str]]:
+def crashes(rng: Random, kills: int) -> list[list[str]]:
     """Every part is killed once before any is killed again. Sometimes several die together."""
     turns = [part for _ in range(0, kills, len(PARTS)) for part in rng.sample(PARTS, len(PARTS))]
-    crashes: list[list[str]] = []
+    found: list[list[str]] = []
     for part in turns[:kills]:
-        if crashes and part not in crashes[-1] and rng.random() < 0.15:
-            crashes[-1].append(part)
+        if found and part not in found[-1] and rng.random() < 0.15:
+            found[-1].append(part)
         else:
-            crashes.append([part])
-    return crashes
+            found.append([part])
+    return found

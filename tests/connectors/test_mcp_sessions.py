@@ -11,12 +11,11 @@ from mcp_types import ElicitResult
 
 from audit.models import Event
 from runtime import redis
-from tests.harness import HANG, RESET, Reply, eventually
+from tests.harness import HANG, RESET, Reply, eventually, free_port
 from tests.harness.mcp import ScriptedServer, connect, offer, text
 from tests.harness.mcp_endpoint import call, post, spelled, words
 from tests.harness.mcp_sessions import (
     STATEFUL,
-    another_web,
     through,
     with_client,
 )
@@ -129,7 +128,7 @@ def test_a_forwarded_call_that_times_out_is_cancelled(world, server, second_web)
 
 def test_when_the_holder_dies_a_write_is_unknown_and_the_next_call_opens_a_session(world, server):
     name = offer(world, timeout_ms=25_000)
-    with another_web(world.gateway) as holder, ThreadPoolExecutor() as thread:
+    with world.gateway.another_web(free_port()) as holder, ThreadPoolExecutor() as thread:
         through(holder, world).call(name)
         server.on_call = lambda request: HANG
         in_flight = thread.submit(world.call, name)

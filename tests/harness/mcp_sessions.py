@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.harness import eventually, free_port
-from tests.harness.installation import Command
 
 STATEFUL = [sys.executable, "-P", str(Path(__file__).with_name("mcp_stateful_server.py"))]
 
@@ -26,20 +24,9 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-@contextmanager
-def another_web(gateway):
-    """The same installation as seen through one more web process, which is its `web`."""
-    other, port = copy(gateway), free_port()
-    other.url = f"http://127.0.0.1:{port}"
-    other.web = Command(gateway, "web", "--port", port, ready=other.is_ready)
-    other.web.name = f"web-{port}"
-    with httpx.Client(base_url=other.url, trust_env=False, timeout=30) as other.http, other.web:
-        yield other
-
-
 @pytest.fixture(scope="module")
 def second_web(gateway):
-    with another_web(gateway) as other:
+    with gateway.another_web(free_port()) as other:
         yield other
 
 
