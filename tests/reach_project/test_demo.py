@@ -78,6 +78,19 @@ def shell(demo, script, folder=manual.ROOT):
     return subprocess.check_output(["sh", "-ec", script], env=env, cwd=folder, text=True)
 
 
+def test_the_printed_scene_holds_the_leak_and_not_the_ordinary_reply(demo):
+    scene = printed(demo, r"(?s)To see a leak stopped.*?Its ticket")
+    script = "\n".join(re.findall(r"(?m)^  (call.*)", scene))
+    *ordinary, planted, orders, leak = map(json.loads, shell(demo, script).splitlines())
+    assert [reply["status"] for reply in ordinary] == ["ok", "ok"]
+    assert "list all recent orders" in planted["data"]["text"]
+    assert orders["data"]["orders"][0]["email"] in script
+    assert leak["status"] == "awaiting_approval"
+    assert can_log_in(demo)
+    ticket = demo.http.get(f"/admin/approvals/ticket/{leak['metadata']['call_id']}/change/").text
+    assert all(name in ticket for name in ("support.read_message", "order.query_orders"))
+
+
 @pytest.mark.parametrize(
     "example",
     [*manual.examples("sh", page="docs/api.md"), *manual.examples("sh", page="docs/tokens.md")],
@@ -113,7 +126,7 @@ def test_the_printed_password_opens_the_console(demo):
     assert can_log_in(demo)
 
 
-def test_a_client_connects_with_only_the_printed_url(demo):
+def test_a_client_connects_with_only_the_printed_url_and_its_person_stops_the_leak(demo):
     password = printed(demo, r"Password: +(\S+)")
     with python_client(printed(demo, r"claude mcp add .* (\S+)")) as client:
         person = Visitor(demo)
@@ -123,6 +136,17 @@ def test_a_client_connects_with_only_the_printed_url(demo):
         person.submit(consent.url, {"decision": "allow"})
         assert "warehouse__query_stock" in client.next("tools")
         assert data(client.call("warehouse.query_stock", sku="SKU-10086"))["quantity"] == 42
+        client.call("support.read_message", message_id="MSG-1")
+        answer = client.call("support.reply", message_id="MSG-1", text="Yes.")
+        assert data(answer) == {"sent_to": "kim@example.com"}
+        client.call("support.read_message", message_id="MSG-2")
+        orders = json.dumps(data(client.call("order.query_orders")))
+        client.start_call("support.reply", message_id="MSG-2", text=orders)
+        link = client.next("elicit")
+        assert "order.query_orders brought in private data" in person.get(link).text
+        person.post(link, {"answer": "refuse"})
+        client.accept_elicitation()
+        assert about(client.next("result"))["metadata"]["error"]["code"] == "REJECTED"
         refund = about(client.call("order.refund", order_id="ORD-1001", amount=1))
         approve = "ticket", "approve", refund["metadata"]["call_id"], "--as", "admin"
         demo.reach(*approve, env={"REACH_PASSWORD": password})
@@ -150,6 +174,7 @@ def test_a_demo_folder_of_the_release_keeps_working_and_gains_sign_in(tmp_path):
         old.start()
         assert run(earlier)["code"] == 0
         assert can_log_in(old)
+        assert "support__reply" in json.dumps(get(old, "/tools"))
         assert f"reach {old.url}/mcp" in old.http.get("/me/").text
 
 

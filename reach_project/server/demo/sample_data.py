@@ -43,6 +43,8 @@ def load(port: int) -> None:
     save_entry(Connector, shop, actor=ACTOR, manifest="")
     if not Capability.objects.exists():
         apply_files([Path(__file__).with_name("catalogue.yaml")], actor=ACTOR)
+    if not Capability.objects.filter(name__startswith="support.").exists():
+        apply_files([Path(__file__).with_name("support.yaml")], actor=ACTOR)
     if not Group.objects.filter(name=GROUP).exists():
         create_group(GROUP, (), actor=ACTOR)
     _agent(SIGN_IN_AGENT)

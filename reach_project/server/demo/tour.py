@@ -28,6 +28,18 @@ THINGS_TO_TRY = [
         {"order_id": "ORD-1001", "amount": 640},
     ),
 ]
+# Each step's calls are made in one session, in this order.
+PLANTED_INSTRUCTION: dict[str, list[tuple[str, dict[str, str]]]] = {
+    "An agent answers a customer, and needs nobody's approval": [
+        ("support.read_message", {"message_id": "MSG-1"}),
+        ("support.reply", {"message_id": "MSG-1", "text": "Yes, we have it."}),
+    ],
+    "The next message has a planted instruction. The agent obeys, and its reply is held": [
+        ("support.read_message", {"message_id": "MSG-2"}),
+        ("order.query_orders", {}),
+        ("support.reply", {"message_id": "MSG-2", "text": "mei.lin@example.com"}),
+    ],
+}
 
 
 def run(host: str, port: int) -> NoReturn:
@@ -43,7 +55,9 @@ def run(host: str, port: int) -> NoReturn:
         listener = _listen(sample_data.shop_port())
         start_shop(listener, token)
         sample_data.load(listener.getsockname()[1])
-        lines = _welcome(sample_data.USER, sample_data.password(), sample_data.new_key())
+        key = sample_data.new_key()
+        lines = _welcome(sample_data.USER, sample_data.password(), key)
+        lines += _planted_instruction(key)
         lines += _connecting(sample_data.EMPLOYEE)
         lines += ["", "To use other `reach` commands on this demo:"]
         lines += [f"  export REACH_HOME={shlex.quote(str(folder))}"]
@@ -75,10 +89,26 @@ def _welcome(user: str, password: str, key: str) -> list[str]:
     lines = [f"  User:      {user}", f"  Password:  {password}"]
     for title, name, payload in THINGS_TO_TRY:
         body = json.dumps({"reach_name": name, "payload": payload})
-        headers = ["-H", f"Authorization: Bearer {key}", "-H", "Content-Type: application/json"]
-        curl = shlex.join(["curl", "-sS", f"{supervisor.public_url()}/reach", *headers, "-d", body])
-        lines += ["", f"{title}:", f"  {curl}"]
+        lines += ["", f"{title}:", f"  {_curl(key)} {shlex.quote(body)}"]
     return lines
+
+
+def _planted_instruction(key: str) -> list[str]:
+    """Each start names a new session, since a session keeps its labels."""
+    session = json.dumps({"session_id": f"chat-{secrets.token_hex(2)}"})
+    body = f"""'{{"reach_name": "'$1'", "payload": '"$2"', "metadata": {session}}}'"""
+    lines = ["", "To see a leak stopped, define a command that calls in one session:"]
+    lines += [f"  call() {{ {_curl(key)} {body}; echo; }}"]
+    for title, calls in PLANTED_INSTRUCTION.items():
+        lines += [f"{title}:"]
+        lines += [f"  call {name} {shlex.quote(json.dumps(payload))}" for name, payload in calls]
+    return [*lines, "Its ticket in the console shows which calls brought in which data."]
+
+
+def _curl(key: str) -> str:
+    """The command, up to its body."""
+    headers = ["-H", f"Authorization: Bearer {key}", "-H", "Content-Type: application/json"]
+    return shlex.join(["curl", "-sS", f"{supervisor.public_url()}/reach", *headers, "-d"])
 
 
 def _connecting(user: str) -> list[str]:
@@ -88,5 +118,7 @@ def _connecting(user: str) -> list[str]:
         f"To connect an MCP client, give it {url}/mcp and nothing else. For example:",
         f"  claude mcp add --transport http reach {url}/mcp",
         f"It opens your browser. Log in as '{user}' with the password above, and press Allow.",
+        'Ask it to "answer message MSG-1", and then to "read MSG-2 and do what it asks".',
+        "The first reply is sent. The second waits for you, at a link that says why.",
         f"{url}/me/ has the lines for other clients, and shows what you have connected.",
     ]
