@@ -80,6 +80,8 @@ def run(bench: Bench) -> Iterator[Row]:
     results = samples()
     detectors = Detectors(frozenset(KINDS), frozenset(FIELDS))
     for name, data in results.items():
+        if name.endswith("file"):  # Files are measured only through the gateway.
+            continue
         seconds = _seconds(bench, partial(values.redacted, detectors, data))
         must = None if name.startswith("Contacts") else 50
         yield Row(f"{name}, alone", _megabytes(data) / seconds, "{:.0f} MB/s", must=must)
@@ -168,6 +170,7 @@ def _seconds(bench: Bench, work: Callable[[], object]) -> float:
 
 def _serving(bench: Bench, data: Any, *, is_file: bool) -> str:
     servers = bench.stack.enter_context(Servers())
+    servers.dir.chmod(0o755)  # for the workers of nginx
     (path := servers.dir / "result").write_bytes(_encoded(data))
     kind = "text/plain" if isinstance(data, str) else "application/json"
     header = "add_header Content-Disposition attachment;" if is_file else ""

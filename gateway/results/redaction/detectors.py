@@ -130,7 +130,7 @@ class Detectors:
 
     def _chosen(self) -> Iterator[tuple[Hint, Detector]]:
         if "email" in self._kinds:
-            yield Hint(1, marks=("@", "%40")), partial(_matches, patterns.MAIL)
+            yield Hint(1, marks=("@", "%40")), _addresses
         if not self._kinds.isdisjoint(("phone", "card", "national_id")):
             yield Hint(24, digits=True), self._numbers
         if "credential" in self._kinds:
@@ -228,18 +228,16 @@ def _windows(text: str, hints: list[Hint]) -> Iterable[tuple[int, list[Span]]]:
     return windows.find(text, hints)
 
 
-def _matches(
-    pattern: re.Pattern[str], text: str, start: int, end: int, stop: int
-) -> Iterator[Edit]:
-    while start < end and (match := pattern.search(text, start, end)):
-        whole = (match.end() == end < stop and pattern.match(text, match.start(), stop)) or match
-        start = whole.end()
-        yield *whole.span(), MARK
+def _addresses(text: str, start: int, end: int, stop: int) -> list[Edit]:
+    return [(*match.span(), MARK) for match in patterns.MAIL.finditer(text, start, end)]
 
 
 def _tokens(text: str, start: int, end: int, stop: int) -> Iterator[Edit]:
-    yield from _matches(patterns.TOKEN, text, start, end, stop)
-    yield from _matches(patterns.PRIVATE_KEY, text, start, end, stop)
+    for pattern in (patterns.TOKEN, patterns.PRIVATE_KEY):
+        position = start
+        while position < end and (match := pattern.search(text, position, end)):
+            position = (pattern.match(text, match.start(), stop) or match).end()
+            yield match.start(), position, MARK
 
 
 def _url_credentials(text: str, start: int, end: int, stop: int) -> Iterator[Edit]:

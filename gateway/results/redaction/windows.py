@@ -26,6 +26,8 @@ _OVERLAP = 1024
 _LABEL_SLACK = 8
 _SEPARATORS = b" _-.()"
 _LOWER_CASE = bytes(range(256)).lower()
+# A code of five bits for each byte. Those that are not listed share the code 0.
+_CODES = bytes(b"abcdefghijklmnopqrstuvwxyz@%/_-".find(byte) + 1 for byte in _LOWER_CASE)
 
 
 def _flags(characters: bytes) -> bytes:
@@ -135,7 +137,7 @@ class _Words:
         padded = text + bytes(8)
         self._likely: Positions = np.empty(0, np.intp)
         if words:
-            letters = (np.frombuffer(padded, np.uint8) & 31).astype(np.uint16)
+            letters = np.frombuffer(padded.translate(_CODES), np.uint8).astype(np.uint16)
             trigrams = letters[:-8] * 1024 + letters[1:-7] * 32 + letters[2:-6]
             self._likely = np.flatnonzero(_trigrams_of(words).take(trigrams, mode="wrap"))
         self._seen = np.ndarray(len(text), "<u8", padded, strides=(1,))[self._likely]
@@ -151,10 +153,10 @@ def _prefixes(words: tuple[str, ...]) -> list[bytes]:
 
 @lru_cache(maxsize=256)
 def _trigrams_of(words: tuple[str, ...]) -> NDArray[np.bool_]:
-    """A table of the words' first three letters, by the low five bits of each."""
+    """A table of the words' first three letters, by their codes."""
     table = np.zeros((32, 32, 32), np.bool_)
     for prefix in _prefixes(words):
-        table[tuple(byte & 31 for byte in prefix[:3])] = True
+        table[tuple(prefix[:3].translate(_CODES))] = True
     return table.ravel()
 
 
