@@ -27,7 +27,7 @@ def completed(shown):
     """The manifest that a whole or partial example belongs in, with what it refers to."""
     if isinstance(shown, list):
         return {"connectors": shown}
-    if "auth" in shown:
+    if "auth" in shown or "profiles" in shown:
         return {"connectors": [CONNECTOR | shown]}
     if "properties" in shown:
         shown = {"input_schema": shown}
