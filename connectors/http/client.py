@@ -113,7 +113,7 @@ def new_session(url: URL, *, for_writes: bool, untrusted: bool = False) -> aioht
     return _new_session(
         connect(proxied=True, closes=is_plain),
         proxy=proxies.with_latin1_login(proxy),
-        middlewares=[_raise_for_proxy_login] if is_plain else (),
+        middlewares=[_raise_for_proxy_refusal] if is_plain else (),
     )
 
 
@@ -187,12 +187,13 @@ async def close() -> None:
         await _sessions.popitem()[1].close()
 
 
-async def _raise_for_proxy_login(
+async def _raise_for_proxy_refusal(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
     """Without a tunnel, any other status may be the upstream's own."""
     response = await send(request)
-    if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+    is_own_refusal = response.status in (401, 403) and proxies.wrote(response.headers)
+    if is_own_refusal or response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         response.close()
         raise _proxy_refusal(response.status)
     return response

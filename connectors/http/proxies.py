@@ -1,6 +1,7 @@
 """Choosing an outbound proxy from the standard environment variables."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from urllib.parse import unquote, unquote_to_bytes
@@ -48,6 +49,15 @@ def with_latin1_login(proxy: URL) -> URL:
         unquote(part or "", "latin-1") for part in (proxy.raw_user, proxy.raw_password)
     )
     return proxy.with_user(user).with_password(password)
+
+
+def wrote(headers: Mapping[str, str]) -> bool:
+    """Whether a reply says that a proxy made it, in the standard way or in a common proxy's own."""
+    return (
+        "error=" in headers.get("Proxy-Status", "")
+        or "X-Squid-Error" in headers
+        or headers.get("Server", "").startswith("tinyproxy")
+    )
 
 
 def secrets() -> list[str]:

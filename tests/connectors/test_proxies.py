@@ -121,6 +121,18 @@ def test_a_write_that_the_proxy_wants_a_login_for_was_not_sent(monkeypatch, prox
     assert not caught.value.transient
 
 
+def test_a_proxys_refusal_of_a_wrong_password_is_not_the_upstreams(monkeypatch, proxy, upstream):
+    monkeypatch.setenv("HTTP_PROXY", proxy.url.replace(PASSWORD, "wrong"))
+    with pytest.raises(NotSent, match="proxy answered with status 40") as caught:
+        call("http://stock.test", "POST")
+    assert caught.value.status is None  # A 401 here would disconnect the caller's account.
+
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    upstream.reply(Reply(401))
+    with pytest.raises(Answered):
+        call("http://stock.test", "POST")
+
+
 def test_a_proxy_that_is_down_or_drops_the_tunnel_has_sent_nothing(monkeypatch, upstream):
     upstream.reply(RESET)
     for port in (free_port(), upstream.port):
