@@ -11,6 +11,7 @@ from api.mcp.resource_uris import ResourceIndex
 from connectors.files import FILE_PREFIX
 from connectors.mcp.protocol import Message
 from connectors.mcp.results import replaced
+from gateway.checks.visibility import visible_capabilities
 from gateway.results import release
 from registry.catalogue import Tool
 from runtime.errors import BackendUnavailable
@@ -28,7 +29,8 @@ async def tool_content(
             continue
         shown = await files.show(mcp, [block], [part], tool.spec.max_result_chars)
         is_inline = shown.blocks and not shown.notes
-        content += shown.blocks if is_inline else [block, *shown.blocks]
+        needs_reference = not is_inline or await asyncio.to_thread(_may_send_files, mcp)
+        content += [block, *shown.blocks] if needs_reference else shown.blocks
         notes += shown.notes
     return content, notes
 
@@ -70,6 +72,12 @@ async def with_readable_links(mcp: McpRequest, tool: Tool, parts: list[Any]) -> 
         ]
 
     return await asyncio.to_thread(qualify)
+
+
+def _may_send_files(mcp: McpRequest) -> bool:
+    """Whether the caller has a tool that takes a file's reference."""
+    tools = visible_capabilities(mcp.snapshot, mcp.caller)
+    return any(tool.source.settings.get("body") in ("raw", "multipart") for tool in tools)
 
 
 def _link_in(part: Any) -> str | None:

@@ -1,5 +1,6 @@
 """An MCP server's resources, templates and prompts, imported and read at `/mcp`."""
 
+import json
 from base64 import b64encode
 
 import pytest
@@ -320,6 +321,20 @@ def test_a_tools_picture_keeps_its_place_and_has_a_reference(world, imported):
 
     assert result["content"] == content
     assert read(world, result["_meta"]["agent-reach/files"][0]["file"])[0]["blob"] == "AAE="
+
+
+def test_a_model_that_can_upload_a_tools_picture_is_shown_its_reference(world, imported):
+    picture = {"type": "image", "mimeType": "image/png", "data": "AAE="}
+    imported.answers["tools/call"] = {"content": [picture]}
+    with Upstream() as store:
+        world.declare(Connector, name=f"{world.name}_store", base_url=store.url)
+        upload = world.write(connector=f"{world.name}_store", body="multipart")
+
+        described, shown = call(world, offer(world))["content"]
+        call(world, upload, {"picture": json.loads(described["text"])["file"]})
+
+    assert shown == picture
+    assert b"image/png\r\n\r\n\0\1\r\n" in store.requests[0].body
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
