@@ -39,7 +39,7 @@ class _Frame(msgspec.Struct, array_like=True):
     to: str
     from_process: str
     from_pipe: str
-    # Data frames are numbered from 1.
+    # Data frames are numbered from 1. Any other frame has the number of the last one posted.
     number: int = 0
     body: Any = None
 
@@ -51,7 +51,7 @@ class Pipe:
         self.id, self.last_heard = secrets.token_hex(16), monotonic()
         self._mailbox, self._process, self._peer = mailbox, process, peer
         self._inbox: asyncio.Queue[Any] = asyncio.Queue()
-        self._sent = self._received = 0
+        self._sent = self._posted = self._received = 0
         self._sending = asyncio.Lock()
         mailbox.pipes[self.id] = self
 
@@ -61,7 +61,9 @@ class Pipe:
             self._sent += 1
             while self.id in self._mailbox.pipes:
                 with suppress(BackendUnavailable):
-                    return await self.post("data", self._peer, self._sent, message)
+                    await self.post("data", self._peer, self._sent, message)
+                    self._posted = self._sent
+                    return
                 await asyncio.sleep(0.2)
         raise PipeClosed
 
@@ -81,7 +83,7 @@ class Pipe:
 
     def signal(self, kind: Literal["keep_alive", "close"]) -> None:
         if self._peer:
-            background.spawn(self.post(kind, self._peer))
+            background.spawn(self.post(kind, self._peer, self._posted))
 
     def deliver(self, frame: _Frame) -> None:
         if not self._peer:  # The first frame accepts or refuses the connection.
@@ -90,9 +92,10 @@ class Pipe:
         if frame.from_pipe != self._peer:  # The "open" frame was accepted twice.
             return
         self.last_heard = monotonic()
+        expected = self._received + 1 if frame.kind == "data" else self._received
         if frame.kind == "close":
             self.close(tell_peer=False)
-        elif frame.number > self._received + 1 or self._inbox.qsize() > MAX_BACKLOG:
+        elif frame.number > expected or self._inbox.qsize() > MAX_BACKLOG:
             self.close()
         elif frame.number > self._received:
             self._received = frame.number
@@ -118,7 +121,7 @@ class _Mailbox:
     def __init__(self) -> None:
         self.process = secrets.token_hex(8)
         self.pipes: dict[str, Pipe] = {}
-        self.listeners: dict[str, Listener] = {}
+        self.listeners: dict[str, list[Listener]] = {}
         self._tasks = [
             asyncio.create_task(background.retry_until_available(self._read)),
             asyncio.create_task(self._keep_alive()),
@@ -145,8 +148,8 @@ class _Mailbox:
                 pipe.deliver(frame)
             return
         pipe = Pipe(self, frame.from_process, frame.from_pipe)
-        if (listener := self.listeners.get(frame.to)) and not background.stopping.is_set():
-            background.spawn(_accept(pipe, frame.from_pipe, listener))
+        if (listeners := self.listeners.get(frame.to)) and not background.stopping.is_set():
+            background.spawn(_accept(pipe, frame.from_pipe, listeners[-1]))
         else:
             pipe.close()
 
@@ -166,12 +169,22 @@ def this_process() -> str:
 
 
 def listen(name: str, listener: Listener) -> None:
-    """Call `listener` with each pipe that is opened to this name. The pipe closes when it ends."""
-    resources.get(_Mailbox).listeners[name] = listener
+    """Call `listener` with each pipe that is opened to this name. The pipe closes when it ends.
+
+    If a name has several listeners, the newest gets the pipes.
+    """
+    resources.get(_Mailbox).listeners.setdefault(name, []).append(listener)
 
 
-def stop_listening(name: str) -> None:
-    resources.get(_Mailbox).listeners.pop(name, None)
+def stop_listening(name: str, listener: Listener) -> None:
+    listeners = resources.get(_Mailbox).listeners
+    listeners[name].remove(listener)
+    if not listeners[name]:
+        del listeners[name]
+
+
+def is_listening(name: str) -> bool:
+    return name in resources.get(_Mailbox).listeners
 
 
 async def connect(process: str, name: str, seconds: float) -> Pipe:

@@ -50,7 +50,7 @@ def expect(
 
     name = _listener_name(caller, question_id := secrets.token_hex(16))
     pipes.listen(name, listener)
-    question.answer.add_done_callback(lambda _: pipes.stop_listening(name))
+    question.answer.add_done_callback(lambda _: pipes.stop_listening(name, listener))
     return _PREFIX + keyring.current().encrypt(f"{pipes.this_process()} {question_id}".encode())
 
 

@@ -19,6 +19,7 @@ from api.views import json_response
 from connectors.mcp.elicitation import ELICIT
 from connectors.mcp.protocol import PROGRESS, notification
 from gateway import outcomes
+from gateway.calls.idempotency import REPEAT_TOOL
 from runtime import background, jsontext
 from runtime.pipes import Pipe, PipeClosed
 from runtime.streams import Question, Stream
@@ -30,7 +31,8 @@ log = logging.getLogger(__name__)
 
 def applies(mcp: McpRequest) -> bool:
     name = mcp.params.name or ""
-    return mcp.method != "tools/call" or name == CALL_TOOL or tool_calls.goes_to_mcp(mcp, name)
+    is_indirect = name in (CALL_TOOL, REPEAT_TOOL)
+    return mcp.method != "tools/call" or is_indirect or tool_calls.goes_to_mcp(mcp, name)
 
 
 async def respond(mcp: McpRequest) -> HttpResponseBase:

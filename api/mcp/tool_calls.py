@@ -9,6 +9,7 @@ from api.mcp import content, elicitation, tasks
 from api.mcp.content import ToolResult
 from api.mcp.messages import INVALID_PARAMS, JsonRpcError, McpRequest
 from gateway import outcomes, pipeline
+from gateway.calls import idempotency
 from gateway.invocation import Request
 from gateway.models import Call
 from gateway.outcomes import Outcome, Refusal
@@ -25,6 +26,7 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
     snapshot, caller, name = mcp.snapshot, mcp.caller, mcp.params.name
     if name is None:
         raise JsonRpcError(INVALID_PARAMS, "Name the tool in params.name.")
+    refused = Request("mcp")
     try:
         arguments = envelope.parse_json(bytes(mcp.params.arguments), depth=1)
         request = builtin_tools.unwrap(mcp.to_request(name, arguments))
@@ -37,8 +39,11 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
         if request.name in builtin_tools.HANDLERS:
             answer = await builtin_tools.run(mcp, request)
             return ToolResult(answer.outcome, answer.tool)
+        if request.name == idempotency.REPEAT_TOOL:
+            refused = request
+            request = await idempotency.request_to_repeat(snapshot, caller, request)
     except Refusal as refusal:
-        return ToolResult(await pipeline.refuse(snapshot, caller, Request("mcp"), refusal))
+        return ToolResult(await pipeline.refuse(snapshot, caller, refused, refusal))
     except BackendUnavailable as error:
         return ToolResult(outcomes.unavailable(error))
     # Other connectors' chunks are the result itself, which a model must be given whole.

@@ -5,7 +5,7 @@ open. The others forward their requests to it.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from time import monotonic
@@ -14,7 +14,7 @@ from connectors.base import NotSent
 from connectors.mcp.pool import SessionKey, SessionPool
 from runtime import background, jsontext, keyring, pipes, redis
 from runtime.errors import BackendUnavailable
-from runtime.pipes import Pipe, PipeClosed
+from runtime.pipes import Listener, Pipe, PipeClosed
 
 # A dead process keeps its claims for at most this long.
 CLAIM_S = 8
@@ -36,6 +36,7 @@ _RELEASE = """
 @dataclass(slots=True)
 class _Claim:
     name: str
+    listener: Listener
     # The requests that are using the session, or waiting for it to open.
     requests: int = 0
 
@@ -43,9 +44,7 @@ class _Claim:
 class Affinity:
     """The claims on one connector's sessions."""
 
-    def __init__(
-        self, pool: SessionPool, revision: object, serve: Callable[[Pipe], Awaitable[None]]
-    ) -> None:
+    def __init__(self, pool: SessionPool, revision: object, serve: Listener) -> None:
         """Processes share sessions only while they have the same `revision` of the connector."""
         self._pool, self._revision, self._serve = pool, revision, serve
         self._claims: dict[SessionKey, _Claim] = {}
@@ -73,7 +72,7 @@ class Affinity:
     @contextmanager
     def in_use(self, key: SessionKey) -> Iterator[None]:
         """Keep the claim, if there is one, even while its session is not open yet."""
-        claim = self._claims.get(key) or _Claim("")
+        claim = self._claims.get(key) or _Claim("", self._serve)
         claim.requests += 1
         try:
             yield
@@ -84,19 +83,29 @@ class Affinity:
         if self._renewing:
             self._renewing.cancel()
         with suppress(BackendUnavailable):
-            await _run(_RELEASE, [self._drop(key) for key in list(self._claims)])
+            await self._release(list(self._claims))
 
     def _hold(self, key: SessionKey, name: str) -> None:
-        self._claims.setdefault(key, _Claim(name))
-        pipes.listen(name, self._serve)
+        async def serve(pipe: Pipe) -> None:
+            with self.in_use(key):
+                await self._serve(pipe)
+
+        if key not in self._claims:
+            self._claims[key] = _Claim(name, serve)
+            pipes.listen(name, serve)
         if self._renewing is None or self._renewing.done():
             self._renewing = asyncio.create_task(self._keep_renewing())
 
     def _drop(self, key: SessionKey) -> str:
-        name = self._claims.pop(key).name
-        pipes.stop_listening(name)
+        claim = self._claims.pop(key)
+        pipes.stop_listening(claim.name, claim.listener)
         self._pool.end(key)
-        return name
+        return claim.name
+
+    async def _release(self, keys: list[SessionKey]) -> None:
+        """When a secret is set again, a new connector may hold the same claims by now."""
+        names = [self._drop(key) for key in keys]
+        await _run(_RELEASE, [name for name in names if not pipes.is_listening(name)])
 
     async def _keep_renewing(self) -> None:
         while self._claims:
@@ -107,7 +116,7 @@ class Affinity:
                 if background.stopping.is_set() or not (claim.requests or self._pool.has(key))
             ]
             with suppress(BackendUnavailable):
-                await _run(_RELEASE, list(map(self._drop, unused)))
+                await self._release(unused)
                 names = {key: claim.name for key, claim in self._claims.items()}
                 holders = await _run(_CLAIM, list(names.values()))
                 for key, holder in zip(names, holders, strict=True):

@@ -10,8 +10,9 @@ from mcp.shared.exceptions import MCPError
 from mcp_types import ElicitResult
 
 from audit.models import Event
+from registry.actions import set_secret
 from runtime import redis
-from tests.harness import HANG, RESET, Reply, eventually, free_port
+from tests.harness import HANG, RESET, TESTER, Reply, eventually, free_port
 from tests.harness.mcp import ScriptedServer, connect, offer, text
 from tests.harness.mcp_endpoint import call, post, spelled, words
 from tests.harness.mcp_sessions import (
@@ -140,6 +141,17 @@ def test_when_the_holder_dies_a_write_is_unknown_and_the_next_call_opens_a_sessi
     assert (len(server.calls), len(sessions_used(server))) == (3, 2)
 
 
+def test_a_session_is_still_reached_after_the_same_secret_is_set_again(world, server, second_web):
+    connector = connect(world, url=server.url, auth={"type": "bearer", "secret": world.name})
+    name = offer(world, effect="read", timeout_ms=3000)
+    for _ in range(2):
+        set_secret(world.name, "the-same-token", [connector], actor=TESTER)
+        assert world.call(name)["data"] == "pong"
+    eventually(lambda: len(server.sessions) == 1)  # The old connector has closed its session.
+    assert through(second_web, world).call(name)["data"] == "pong"
+    assert len(sessions_used(server)) == 2
+
+
 def test_an_approved_navigation_shows_in_playwrights_next_snapshot(world, tmp_path):
     world.upstream.reply(Reply(body="<h1>Stock report</h1>", headers={"Content-Type": "text/html"}))
     options = ["--headless", "--isolated", "--no-sandbox", "--output-dir", str(tmp_path)]
@@ -175,6 +187,21 @@ def test_the_official_client_answers_questions_at_any_process(asking, second_web
         ("accept", ["name"]),
         ("decline", []),
     ]
+
+
+def test_a_repeated_call_can_ask_too(over_stdio):
+    name = offer(over_stdio, "greet_again", tool="greet")
+
+    async def answer(context, params):
+        return ElicitResult(action="accept", content={"name": "Kim"})
+
+    async def twice(client):
+        first = await client.call_tool(spelled(name), {})
+        call_id = first.meta["agent-reach/call"]["call_id"]
+        return await client.call_tool("reach-repeat", {"call_id": call_id})
+
+    result = with_client(over_stdio, twice, elicitation_callback=answer)
+    assert [block.text for block in result.content] == ["Kim Kim"]
 
 
 def test_a_caller_that_cannot_answer_is_told_so(asking):
