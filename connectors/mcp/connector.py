@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from connectors.base import (
     AccountToken,
+    Answered,
     BaseConnector,
     Credential,
     Discovery,
@@ -152,6 +153,13 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
     ) -> Message:
         deadline = monotonic() + request.seconds
         caller = () if self.config.share_session else request.caller
+        cookies: set[str] = set()
+
+        def redact(data: Any) -> Any:
+            return Redactor(()).including(cookies).chunk(data) if cookies else data
+
+        async def report(message: Message) -> None:
+            await on_progress(redact(message))
 
         async def attempt() -> Message:
             pooled = await self._pool.acquire(
@@ -159,17 +167,23 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
             )
             try:
                 options = RequestOptions(
-                    on_progress if request.wants_progress else None,
+                    report if request.wants_progress else None,
                     request.is_write,
                     deadline - monotonic(),
                     request.header_params,
-                    ask,
+                    lambda question: ask(redact(question)),
                     request.capabilities,
                     request.caller,
+                    cookies.update,
                 )
-                return await pooled.session.request(request.method, request.params, options)
+                result = await pooled.session.request(request.method, request.params, options)
+            except Answered as error:
+                error.body = redact(error.body)
+                raise
             finally:
                 self._pool.release(pooled)
+            # The state goes back to the server, and never to the caller.
+            return {k: v if k == "requestState" else redact(v) for k, v in result.items()}
 
         with self._affinity.in_use(request.key):
             with suppress(SessionExpired):

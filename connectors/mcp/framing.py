@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from time import monotonic
 from typing import Any, NamedTuple
 
 from connectors.http.streams import check_size
@@ -15,11 +16,14 @@ from runtime import jsontext
 # is given up.
 _LINE_PAUSE_S = 0.02
 _MESSAGE_PAUSE_S = 2
+# Scanning noise lets other tasks run this often.
+_TURN_S = 0.002
 
 _START = re.compile(rb'\{(?=\s*+(?:"|\Z))')
 # Whole strings, and the characters of JSON's punctuation, numbers and constants.
 _BETWEEN_BRACES = re.compile(rb'(?:"(?:[^"\\\n]++|\\.)*+"|[\s\d\[\]:,+.aefilnrstuyEIN-]++)*+')
 _NOT_TEXT = re.compile(rb"\x1b\[[0-?]*+[ -/]*+[@-~]|\x1b\][^\x07\x1b]*+|\x1b[(\\]?\w?|\xef\xbb\xbf")
+_MESSAGE_START = re.compile(rb'\{ ?"(?:jsonrpc|id|result|error)"')
 _TEXT = re.compile(rb"[\w\x80-\xff]")
 # The id of a reply, as it stands before the outcome or at the end.
 _REPLY_ID = re.compile(
@@ -36,12 +40,16 @@ class Found(NamedTuple):
     broken: bool = False
 
 
-def messages_in(text: bytes) -> list[Found]:
+# Messages, and a None wherever the scan may be interrupted.
+Steps = Iterator[Found | None]
+
+
+async def messages_in(text: bytes) -> list[Found]:
     """The messages in a whole HTTP body or event."""
     if (found := _parse_whole(text)) is not None:
         return found
     scanner = _Scanner()
-    return [*scanner.feed(text + b"\n"), *scanner.abandon()]
+    return [one async for one in _paced(scanner.finish(text))]
 
 
 async def read_messages(output: asyncio.StreamReader) -> AsyncIterator[Found]:
@@ -57,10 +65,20 @@ async def read_messages(output: asyncio.StreamReader) -> AsyncIterator[Found]:
             if not chunk:
                 break
             found = scanner.feed(chunk)
-        for one in found:
+        async for one in _paced(found):
             yield one
-    for one in (*scanner.feed(b"\n"), *scanner.abandon()):
+    async for one in _paced(scanner.finish()):
         yield one
+
+
+async def _paced(steps: Steps) -> AsyncIterator[Found]:
+    began = monotonic()
+    for found in steps:
+        if found:
+            yield found
+        elif monotonic() - began > _TURN_S:
+            await asyncio.sleep(0)
+            began = monotonic()
 
 
 class _Scanner:
@@ -81,10 +99,10 @@ class _Scanner:
             return _LINE_PAUSE_S
         return _MESSAGE_PAUSE_S if self._depth and self._buffer.endswith(b"\n") else None
 
-    def on_pause(self) -> Iterator[Found]:
+    def on_pause(self) -> Steps:
         return self._scan() if self._may_be_complete else self.abandon()
 
-    def feed(self, chunk: bytes) -> Iterator[Found]:
+    def feed(self, chunk: bytes) -> Steps:
         *lines, rest = chunk.split(b"\n")
         for line in lines:
             self._append(line + b"\n")
@@ -92,11 +110,26 @@ class _Scanner:
             if is_fresh and (found := _parse_whole(bytes(self._buffer))) is not None:
                 self._buffer.clear()
                 yield from found
+                yield None
+            elif is_fresh and (last := _message_at_end(self._buffer)):
+                # What precedes it may be cut off inside an object or a string.
+                start, message = last
+                del self._buffer[start:]
+                yield from self._scan()
+                is_doubtful = bool(self._depth or self._after_text)
+                self._append(b"\n")
+                yield from self._scan()
+                yield from self.abandon()
+                yield Found(message, is_doubtful)
             else:
                 yield from self._scan()
             self._may_be_complete = False
         self._append(rest)
         self._may_be_complete |= b"}" in rest
+
+    def finish(self, chunk: bytes = b"") -> Steps:
+        yield from self.feed(chunk + b"\n")
+        yield from self.abandon()
 
     def abandon(self) -> Iterator[Found]:
         """Give up the object that has been begun."""
@@ -107,10 +140,11 @@ class _Scanner:
         self._buffer += piece
         check_size(len(self._buffer))
 
-    def _scan(self) -> Iterator[Found]:
+    def _scan(self) -> Steps:
         buffer = self._buffer
         self._may_be_complete = False
         while buffer:
+            yield None
             if not self._depth:
                 start = _START.search(buffer)
                 yield from self._skip(start.start() if start else len(buffer))
@@ -161,6 +195,15 @@ def _parse_whole(text: bytes) -> list[Found] | None:
         return None
     batch = value if isinstance(value, list) else [value]
     return [Found(one) for one in batch if isinstance(one, dict)]
+
+
+def _message_at_end(line: bytearray) -> tuple[int, Message] | None:
+    """The message that ends a line of noise, and where it starts."""
+    if start := _MESSAGE_START.search(line, 1):
+        match _parse_whole(bytes(line[start.start() :])):
+            case [Found({"jsonrpc": _} as message)]:
+                return start.start(), message
+    return None
 
 
 def _parse_leniently(text: bytes) -> Any:

@@ -97,6 +97,8 @@ class HttpTransport(Transport):
             )
         except aiohttp.ClientError as error:
             raise client.send_error(error) from None
+        if options.on_cookies:
+            options.on_cookies(cookies.secrets)
         if cookies.is_updated:
             self._keep(cookies, caller)
         return response
@@ -135,7 +137,7 @@ class HttpTransport(Transport):
         return error if isinstance(error, ToolFailed) else refusal
 
 
-def messages_in_event(name: str, data: str) -> list[Found]:
+async def messages_in_event(name: str, data: str) -> list[Found]:
     """An event with another name than `message` may be a log, so what it holds is doubtful."""
-    found = framing.messages_in(data.encode())
+    found = await framing.messages_in(data.encode())
     return found if name in ("", "message") else [one._replace(doubtful=True) for one in found]

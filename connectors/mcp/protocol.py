@@ -50,6 +50,8 @@ class RequestOptions:
     capabilities: Message = field(default_factory=dict)
     # Whose request it is. A session that callers share keeps each one's cookies apart by this.
     caller: Hashable = None
+    # Called with the values to redact, of the cookies that were sent or set with this request.
+    on_cookies: Callable[[set[str]], None] | None = None
 
 
 DEFAULT_OPTIONS = RequestOptions()

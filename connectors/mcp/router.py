@@ -108,7 +108,8 @@ class Router:
             case _ if protocol.is_request(message):
                 await self._on_request(message, origin)
             case {"method": protocol.CANCELLED, "params": {"requestId": int() | str() as key}}:
-                for pending in self._pending.values():
+                # A server with no sessions may use the same id in each of its calls.
+                for pending in [origin] if origin else self._pending.values():
                     if task := pending.elicitations.pop(key, None):
                         task.cancel()
             case {"method": str()} if origin:

@@ -81,7 +81,7 @@ class SseTransport(HttpTransport):
             with suppress(aiohttp.ClientError):
                 async with response:
                     # Some servers put the reply here and not on the stream.
-                    for found in framing.messages_in(await replies.read_body(response)):
+                    for found in await framing.messages_in(await replies.read_body(response)):
                         await self._router.receive(found)
         except Exception as error:
             pending.fail(error)
@@ -91,7 +91,7 @@ class SseTransport(HttpTransport):
         try:
             with suppress(aiohttp.ClientError):
                 async for name, data in events:
-                    for found in messages_in_event(name, data):
+                    for found in await messages_in_event(name, data):
                         await self._router.receive(found)
         except PerhapsSent as error:
             cause = error

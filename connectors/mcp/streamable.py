@@ -172,14 +172,14 @@ async def _messages(
     ):
         body = start + await replies.read_body(response)
         streams.check_size(len(body))
-        for found in framing.messages_in(body):
+        for found in await framing.messages_in(body):
             yield found
         return
     chunks = _chunks(start, response)
     async for name, data in streams.parse_events(chunks, position=position, errors="replace"):
         if name == "endpoint" and not opened and response.method == "POST":
             raise Answered(405, "It opened a stream of the HTTP+SSE transport.")
-        for found in messages_in_event(name, data):
+        for found in await messages_in_event(name, data):
             yield found
 
 

@@ -12,12 +12,13 @@ import pytest
 from aiohttp import web
 
 from connectors.base import Answered, NotSent, Outbound, PerhapsSent, ToolFailed
-from connectors.mcp import opener
+from connectors.mcp import framing, opener
 from connectors.mcp.operations import McpOperation
 from connectors.mcp.protocol import RequestOptions
 from connectors.mcp.specs import McpConfig
 from tests.connectors.test_mcp_connector import HARNESS, Kept, directly, imported, send
 from tests.harness import HANG, RESET, Reply, eventually, free_port
+from tests.harness.event_loop import in_event_loop
 from tests.harness.mcp import EVENTS, ScriptedServer, connect, offer, reply_to, text
 from tests.harness.requirements import require_program
 from tests.harness.scratch import listener
@@ -54,6 +55,9 @@ def method_of(request):
         ["PRETTY\n"],
         ['{"jsonrpc":"2.0","method":"notifications/message"}REPLY{"a":1}\n'],
         ['{"cut": {"short": [\n', "REPLY\n"],
+        ['{"cut": REPLY\n'],
+        ['{"level":"info","text":"cut shREPLY\n'],
+        ['{"log": ' + WRONG % "ID" + "\n", 0.05, "REPLY\n"],
         ['{"open": "quote\n{{ \xff\xfe }\n{"a": 1\nWARN REPLY\n'],
         ['42\nnull\n"text"\n[1]\n{}\n\n', "[REPLY]\n"],
         ['{"level":"info","id":ID,"result":{"content":[]}}\n', 0.05, "REPLY\n"],
@@ -99,6 +103,17 @@ def test_a_reply_in_an_unusual_form_is_read(prints, expected):
 def test_a_broken_reply_ends_its_call_without_a_long_wait(broken):
     with pytest.raises(PerhapsSent, match="not valid MCP"):
         printing(broken)
+
+
+@pytest.mark.parametrize("noise", [b'{"', b"log\n", b"{}\n"])
+@in_event_loop
+async def test_other_tasks_run_while_noise_is_scanned(noise):
+    reply = PONG.replace("ID", "7").encode()
+    scanning, turns = asyncio.create_task(framing.messages_in(noise * 30_000 + b"\n" + reply)), 0
+    while not scanning.done():
+        await asyncio.sleep(0)
+        turns += 1
+    assert (scanning.result()[-1].message["id"], turns > 3) == (7, True)
 
 
 def test_an_error_in_plain_text_is_passed_on():
@@ -251,6 +266,26 @@ def test_a_balancers_cookie_is_returned_in_its_own_session(world, server):
     for key in (None, world.other_key(), None):
         assert world.call(name, key=key)["data"] == "pong"
     assert [call.headers["Cookie"] for call in server.calls] == ["node=n0", "node=n1", "node=n0"]
+
+
+@pytest.mark.parametrize("kind", ["result", "tool error", "status"])
+def test_a_cookie_that_a_reply_repeats_is_redacted(world, server, kind):
+    def echo(sent):
+        if kind == "status":
+            return Reply(403, body="Got login-0123456789abcdef.")
+        said = {"type": "text", "text": "Got login-0123456789abcdef."}
+        return {"content": [said], "isError": kind == "tool error"}
+
+    def log_in(sent):
+        reply = server.answer(sent)
+        if method_of(sent) == "initialize":
+            reply.headers["Set-Cookie"] = "sid=login-0123456789abcdef"
+        return reply
+
+    server.on_call = echo
+    world.upstream.reply(log_in)
+    said = str(world.call(offer(world)))
+    assert ("Got [secret]." in said, "login-" in said) == (True, False)
 
 
 @pytest.mark.parametrize("in_handshake", [False, True])
