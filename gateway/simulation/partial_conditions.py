@@ -4,7 +4,6 @@ An unknown fact is left out, so reading it is an error. CEL returns a value desp
 that operand could not have changed it. A result that is true or false is therefore certain.
 """
 
-import re
 from functools import lru_cache
 from itertools import combinations
 from typing import Any
@@ -18,7 +17,6 @@ from runtime import jsontext
 
 # Each combination is tried. With more unknown labels, the whole session counts as unknown.
 MAX_UNKNOWN_LABELS = 6
-_TESTED_LABEL = re.compile(r"""["']([\w.-]+)["']\s*in\s+session\b""")
 
 
 def evaluator(
@@ -46,7 +44,7 @@ def _certain_value(
 ) -> bool | None:
     facts: dict[str, Any] = jsontext.loads(known)
     named = {label for label in possible if label in condition}
-    unknown = named.union(_TESTED_LABEL.findall(condition)) - present
+    unknown = named.union(conditions.labels_read(condition)[0]) - present
     if "session" not in condition or len(unknown) > MAX_UNKNOWN_LABELS:
         return conditions.evaluate(condition, facts)
     values = {
