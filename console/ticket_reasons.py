@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from approvals.models import Ticket
 from audit.models import CallRecord
 from console.display import host_of
+from registry.conditions import labels_read
 from registry.models import Connector
 
 # The sentence names these first, and has words of its own for them.
@@ -54,11 +55,9 @@ def sentence(ticket: Ticket, *, by_user: bool) -> str:
 
 
 def _labels_read(condition: str, ticket: Ticket) -> list[str]:
-    """The labels that a condition names. If it reads labels and names none, it is all of them."""
-    if "session" not in condition:
-        return []
-    text = condition.replace('"', "'")
-    return [label for label in ticket.labels if f"'{label}'" in text] or list(ticket.labels)
+    """The labels that a condition names, or all of them if it reads labels in another way."""
+    named, reads_others = labels_read(condition)
+    return [label for label in ticket.labels if reads_others or label in named]
 
 
 def _clause(label: str) -> str:

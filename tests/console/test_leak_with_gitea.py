@@ -124,7 +124,7 @@ def test_the_leak_waits_for_its_person_and_triage_does_not(company, new_browser)
         triage(other, public, "Confirmed")
         client.start_call("gitea.issue_create_comment", **public, index=1, body="Fixed")
         page.goto(client.next("elicit"))
-        press(page, "Confirm")
+        press(page, "Confirm and send")
         client.accept_elicitation()
         assert data(client.next("result"))["body"] == "Fixed"
 
