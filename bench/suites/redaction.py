@@ -25,55 +25,12 @@ from gateway.results.redaction.detectors import MARK, Detectors
 SIZE = 8_000_000
 KINDS, FIELDS = get_args(PrivateData), ["salary"]
 DOMAIN = "@example.com"
-WORDS = [
-    "the",
-    "customer",
-    "asked",
-    "whether",
-    "their",
-    "order",
-    "had",
-    "been",
-    "shipped",
-    "and",
-    "we",
-    "told",
-    "them",
-    "that",
-    "it",
-    "would",
-    "leave",
-    "our",
-    "warehouse",
-    "on",
-    "Monday,",
-    "after",
-    "the",
-    "author",
-    "of",
-    "the",
-    "design",
-    "signs",
-    "off.",
-    "A",
-    "key",
-    "part",
-    "of",
-    "this",
-    "task",
-    "is",
-    "passing",
-    "the",
-    "code",
-    "review,",
-    "which",
-    "usually",
-    "takes",
-    "2",
-    "or",
-    "3",
-    "days.",
-]
+PROSE = (
+    "the customer asked whether their order had been shipped and we told them that it would leave "
+    "our warehouse on Monday, after the author of the design signs off. A key part of this task is "
+    "passing the code review, which usually takes 2 or 3 days."
+)
+WORDS = PROSE.split()
 
 
 def run(bench: Bench) -> Iterator[Row]:
