@@ -56,6 +56,12 @@ def test_the_printed_read_succeeds(demo):
     assert (reply["data"]["warehouse"], reply["data"]["quantity"]) == ("WH-01", 42)
 
 
+def test_the_leak_check_finds_nothing_in_the_sample_data(demo):
+    report = json.loads(demo.reach("check", "--json", check=False).stdout)
+    assert report["leaks"] == []
+    assert "shop" not in report["undescribed_connectors"]
+
+
 def test_the_printed_order_is_denied(demo):
     assert run(curl_for(demo, "order.create_order"))["error"]["code"] == "DENIED"
 

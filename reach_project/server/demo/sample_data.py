@@ -28,6 +28,8 @@ SIGN_IN_AGENT: dict[str, Any] = {
     "roles": ["ops_agent"],
     "sign_in": {"groups": [GROUP]},
 }
+# Only some of the shop's data is untrusted or private, and the rules in support.yaml say which.
+DATA_FLOW = {"untrusted": False, "private": False, "sends": "writes"}
 
 
 def shop_port() -> int:
@@ -36,7 +38,8 @@ def shop_port() -> int:
 
 
 def load(port: int) -> None:
-    shop = _shop() | {
+    shop = {"data_flow": DATA_FLOW} | _shop()
+    shop |= {
         "base_url": f"http://127.0.0.1:{port}",
         "auth": {"type": "bearer", "key_env": "DEMO_SHOP_TOKEN"},
     }
