@@ -142,7 +142,7 @@ def test_failed_logins_lock_both_endpoints_until_the_cool_off_ends(gateway):
         (
             "operators",
             "Unknown outcomes, Connectors, Capabilities, Routes, Secrets, Agents, Rules, Keys, "
-            "Temporary roles, Clients, Accounts, Allowances, Call log, Channels",
+            "Temporary roles, Clients, Accounts, Allowances, Call log, Channels, Hooks",
         ),
     ],
 )
