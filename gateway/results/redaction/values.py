@@ -2,10 +2,17 @@
 
 from typing import Any
 
+import msgspec
+
 from gateway.results.redaction.detectors import MARK, Detectors, applied, is_own_reference
+from runtime import jsontext
 
 # No shorter or longer number is a phone, card or identity number.
 _LEAST, _MOST = 10**10, 10**19
+
+
+class _NotPlainJson(Exception):
+    """A value has a type that parsing JSON never gives, such as a tuple or a Decimal."""
 
 
 class _Keys(dict[str, bool]):
@@ -15,11 +22,21 @@ class _Keys(dict[str, bool]):
         self._detectors = detectors
 
     def __missing__(self, key: str) -> bool:
+        if not isinstance(key, str):
+            raise _NotPlainJson
         return self.setdefault(key, bool(self._detectors and self._detectors.hides(key[-200:])))
 
 
 def redacted(detectors: Detectors, value: Any, *, by_name: bool = True) -> Any:
-    """A copy. All its texts are searched at once, which is far faster than one at a time."""
+    """A copy. A value with other types than JSON's is searched as the caller would get it."""
+    try:
+        return _redacted(detectors, value, by_name)
+    except _NotPlainJson:
+        return _redacted(detectors, msgspec.json.decode(jsontext.dumps(value)), by_name)
+
+
+def _redacted(detectors: Detectors, value: Any, by_name: bool) -> Any:
+    """All its texts are searched at once, which is far faster than one at a time."""
     is_hidden = _Keys(detectors if by_name else None)
     containers: list[Any] = [root := [value]]
     texts: list[str] = []
@@ -39,10 +56,13 @@ def redacted(detectors: Detectors, value: Any, *, by_name: bool = True) -> Any:
             elif kind is dict or kind is list:
                 container[key] = item = item.copy()
                 containers.append(item)
-            elif (kind is int or kind is float) and _LEAST <= abs(item) < _MOST:
-                texts.append(str(abs(item)).removesuffix(".0"))
-                holders.append(container)
-                keys.append(key)
+            elif kind is int or kind is float:
+                if _LEAST <= abs(item) < _MOST:
+                    texts.append(str(abs(item)).removesuffix(".0"))
+                    holders.append(container)
+                    keys.append(key)
+            elif kind is not bool and item is not None:
+                raise _NotPlainJson
 
     count, new_keys = len(texts), {}
     texts += is_hidden
