@@ -9,6 +9,7 @@ from django.http import HttpRequest
 
 from acl.callers import CLIENT_PREFIX, Caller, key_id_in
 from acl.sign_in import callers as sign_in
+from api.envelope import session_header
 from audit import writer as audit
 from gateway import snapshot
 from gateway.calls import polling
@@ -32,10 +33,7 @@ async def authenticate(request: HttpRequest) -> tuple[Snapshot, Caller]:
         record_use(caller.key_id)
         if context := request.META.get("HTTP_REACH_CONTEXT"):
             caller = await delegation.join_chain(config, caller, context)
-        if session := request.META.get("HTTP_REACH_SESSION_ID"):
-            # Django reads a header as Latin-1, and clients write UTF-8.
-            caller = caller.naming(session.encode("latin-1").decode(errors="replace"))
-        return config, caller
+        return config, caller.naming(session_header(request.META))
     await audit_rejection(request, credential)
     raise Refusal(
         Code.UNAUTHENTICATED,

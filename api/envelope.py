@@ -93,7 +93,7 @@ def to_request(
         trace_id=_one_value("trace_id", metadata.trace_id, envelope.trace_id)
         or _trace_id_in(headers),
         traceparent=headers.get("HTTP_TRACEPARENT"),
-        session_id=_one_value("session_id", metadata.session_id),
+        session_id=_one_value("session_id", metadata.session_id) or _session_id_in(headers),
         user_hint=_one_value("user_hint", metadata.user_hint),
         sender=envelope.sender or None,
         receiver=envelope.receiver or None,
@@ -102,6 +102,11 @@ def to_request(
         size=size,
         stream=stream,
     )
+
+
+def session_header(headers: Mapping[str, str]) -> str:
+    """Django reads a header as Latin-1, and clients write UTF-8."""
+    return headers.get("HTTP_REACH_SESSION_ID", "").encode("latin-1").decode(errors="replace")
 
 
 def parse_json(body: bytes, depth: int = 0) -> Any:
@@ -159,6 +164,12 @@ def _one_value(what: str, *spellings: str | int | None) -> str | None:
                 raise _bad(f"The request gives {what} twice, with different values.")
             chosen = str(value)
     return chosen
+
+
+def _session_id_in(headers: Mapping[str, str]) -> str | None:
+    if session := session_header(headers):
+        convert({"session_id": session}, CallMetadata)
+    return session or None
 
 
 def _trace_id_in(headers: Mapping[str, str]) -> str | None:

@@ -153,9 +153,9 @@ class Outbound:
     reply_message: str = ""
     # An MCP tool's result as it came, with stored files in place of its Base64.
     reply_original: dict[str, Any] | None = None
-    # `send` may clear this when its result is one document. A list is then not searched for a
-    # secret that is split across its items, which saves time on long lists.
-    may_be_chunks: bool = True
+    # `send` may set this to say whether a list that it returns holds the chunks of a stream. If it
+    # is False, the list is not searched for a value that is split across its items.
+    is_chunks: bool | None = None
 
 
 @dataclass

@@ -39,7 +39,7 @@ def sentence(ticket: Ticket, *, by_user: bool) -> str:
     conditions = ticket.requirements.filter(by_user=by_user).values_list("when", flat=True)
     causes = {label for when in conditions for label in _labels_read(when, ticket)}
     clauses = [
-        _clause(label) % {"call": origin["capability"], "label": label}
+        _clause(label) % {"call": origin["capability"] or _("an uploaded file"), "label": label}
         for label, origin in _in_order(ticket.labels)
         if label in causes
     ]

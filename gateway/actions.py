@@ -95,12 +95,15 @@ def try_capability(
     """Call a capability as an agent. A write is sent only once for each `attempt`."""
     if agent not in trial_agents(config, capability, actor=actor):
         raise Forbidden
-    # The hint puts the person's name in the log, and keeps them from approving their own call.
+    trial_id = f"{TRIAL_KEY_PREFIX}{actor.user.pk}:{attempt}"
     request = Request(
         TRIAL,
         capability.name,
         arguments,
-        message_id=f"{TRIAL_KEY_PREFIX}{actor.user.pk}:{attempt}",
+        message_id=trial_id,
+        # The agent never gets this data, so its default session must not get the labels.
+        session_id=trial_id if config.policy.rule_index.uses_labels else None,
+        # This puts the person's name in the log, and keeps them from approving their own call.
         user_hint=actor.name,
     )
     caller = Caller(config.policy.agents[agent], TRIAL_KEY_PREFIX + actor.name)

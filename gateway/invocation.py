@@ -50,6 +50,8 @@ class Request(msgspec.Struct, frozen=True):
     traceparent: str | None = None
     parent_call_id: str | None = None
     session_id: str | None = None
+    # Whether `session_id` is that of the call that it repeats, since its caller named none.
+    inherits_session: bool = False
     user_hint: str | None = None
     sender: str | None = None
     receiver: str | None = None
@@ -125,6 +127,8 @@ class Invocation:
     file_labels: frozenset[str] = frozenset()
     # The ids of the files that its upstream returned.
     kept_files: tuple[str, ...] = ()
+    # What its connector set as `Outbound.is_chunks`.
+    result_is_chunks: bool | None = None
     _encoded_arguments: bytes | None = None
 
     @classmethod

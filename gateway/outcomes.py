@@ -81,12 +81,15 @@ class Handling(msgspec.Struct, frozen=True, omit_defaults=True):
     labels: frozenset[str] = frozenset()
     redact: frozenset[str] = frozenset()
     redact_fields: frozenset[str] = frozenset()
+    # For redaction: whether a list in the data holds a stream's chunks, if that is known.
+    is_chunks: bool | None = None
 
     def __or__(self, other: "Handling") -> "Handling":
         return Handling(
             self.labels | other.labels,
             self.redact | other.redact,
             self.redact_fields | other.redact_fields,
+            other.is_chunks if self.is_chunks is None else self.is_chunks,
         )
 
     def redacts_all_of(self, other: "Handling") -> bool:

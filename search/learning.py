@@ -15,9 +15,11 @@ UNUSED_LIFETIME, LIFETIME = timedelta(days=2), timedelta(days=30)
 MAX_QUOTE = 160
 
 # A call serves the trace's latest intent that offered its capability, or else the latest intent.
+# Labelled data is not quoted, since a lesson goes to other sessions and adds no label.
 _FOLLOW_UP_CALLS = f"""
     SELECT DISTINCT ON (call.id)
-        routed.id, routed.agent_id, call.tool_name, call.error_code, call.output_summary
+        routed.id, routed.agent_id, call.tool_name, call.error_code,
+        CASE WHEN call.data_labels IS NULL THEN call.output_summary ELSE '' END
     FROM audit_callrecord call
     JOIN search_routedintent routed ON routed.trace_id = call.trace_id
         AND routed.created_at

@@ -25,6 +25,7 @@ from runtime.streams import Stream
 _HEADERS = [
     OpenApiParameter("Idempotency-Key", str, "header", description="The same as `message_id`."),
     OpenApiParameter("traceparent", str, "header", description="Gives the `trace_id`."),
+    OpenApiParameter("Reach-Session-Id", str, "header", description="Gives the `session_id`."),
     OpenApiParameter("Reach-Context", str, "header", description="On a nested call."),
 ]
 

@@ -248,7 +248,7 @@ async def _convert(convert: Callable[[Any], Any], message: Any, size: int) -> An
 async def _read_stream(
     call: "grpc.aio.UnaryStreamCall[bytes, bytes]", method: _Method, outbound: Outbound
 ) -> list[Any] | None:
-    chunks, size, began = [], 0, False
+    chunks, size, began, outbound.is_chunks = [], 0, False, True
     try:
         async for raw in call:
             began, chunk = True, await _convert(method.decode, raw, len(raw))

@@ -82,7 +82,7 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
         if jar and jar.secrets:
             redact = jar.redactor()
             outbound.reply_headers = redact(outbound.reply_headers)
-            return redact.result(data, may_be_chunks=outbound.may_be_chunks)
+            return redact.result(data, may_be_chunks=outbound.is_chunks is not False)
         return data
 
     def with_token(self, token: str) -> Self:

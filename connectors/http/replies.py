@@ -61,9 +61,9 @@ async def read(response: ClientResponse, outbound: Outbound) -> Any:
         body = await read_body(response)
         if not body or (is_json and body.isspace()):
             return None
-        if is_json:
-            # Some services stream their chunks as one JSON array, which has no Content-Length.
-            outbound.may_be_chunks = "Content-Length" not in response.headers
+        # Some services stream their chunks as one JSON array, which has no Content-Length.
+        if is_json and "Content-Length" in response.headers:
+            outbound.is_chunks = False
         if is_plain_json:
             return jsontext.loads(body.removeprefix(BOM_UTF8))
         if is_json:
@@ -118,6 +118,7 @@ async def _read_stream(response: ClientResponse, outbound: Outbound) -> list[Any
     reader = _events if response.content_type == streams.EVENTS else streams.json_lines
     chunks = reader(response, limit_total=outbound.emit is None)
     if outbound.emit is None:
+        outbound.is_chunks = True
         return [chunk async for chunk in chunks]
     async for chunk in chunks:
         await outbound.emit(chunk)

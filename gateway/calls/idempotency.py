@@ -192,6 +192,7 @@ async def request_to_repeat(snapshot: Snapshot, caller: Caller, request: Request
         message_id=message_id,
         parent_call_id=str(earlier.id),
         session_id=request.session_id or earlier.session_id,
+        inherits_session=not request.session_id,
         user_hint=request.user_hint or earlier.user_hint,
     )
 

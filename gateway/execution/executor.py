@@ -113,8 +113,8 @@ async def _attempt(call: Invocation, files: Files, seconds_left: float) -> Outco
             data = await send()
     if call.request.interface != "mcp":
         outbound.reply_original = None
-    redact = call.redact
-    data = redact.result(data, may_be_chunks=outbound.may_be_chunks)
+    redact, call.result_is_chunks = call.redact, outbound.is_chunks
+    data = redact.result(data, may_be_chunks=outbound.is_chunks is not False)
     return upstream_outcomes.on_answer(tool, data, outbound, redact)
 
 

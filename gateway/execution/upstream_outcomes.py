@@ -14,6 +14,7 @@ from connectors.base import (
     TooLarge,
     ToolFailed,
 )
+from connectors.http.client import TLS_REFUSED, UNREACHABLE
 from connectors.redaction import Redactor
 from connectors.values import BadValue
 from gateway import outcomes
@@ -88,6 +89,8 @@ def on_error(tool: Tool, error: SendError, in_doubt: bool, redact: Redactor) -> 
         return outcomes.failure(Code.TOO_LARGE, f"Nothing was sent: {cause}. {advice}")
     if isinstance(error, CallerLeft):
         return outcomes.failure(Code.CANCELLED, "The caller left before the call ended.")
+    if cause in (UNREACHABLE, TLS_REFUSED):  # Other unsent calls' errors may quote the upstream.
+        details["unreachable"] = True
     if error.retry_after:
         details["retry_after"] = math.ceil(min(error.retry_after, 86400))
     said = f": {details['body'][:MAX_QUOTE]}" if details.get("body") else ""

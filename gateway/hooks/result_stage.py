@@ -31,6 +31,7 @@ async def ask_hooks(call: Invocation, outcome: Outcome) -> Outcome:
     names = hooks_at(call.snapshot.hooks, call.checks.controls, "result")
     if not (names and handling.may_quote_upstream(outcome)):
         return outcome
+    original = outcome
     verdicts: list[Verdict] = []
     for name in names:
         verdicts.append(verdict := await _ask(call, name, outcome, _labels_of(verdicts)))
@@ -46,10 +47,10 @@ async def ask_hooks(call: Invocation, outcome: Outcome) -> Outcome:
         _append(outcome, [one.sentence("replaced the result") for one in replacing])
 
     demanded = Handling(_labels_of(verdicts))
-    if quoted := protocol.quoted_messages(denials or verdicts):
-        _append(outcome, quoted)
-        if not outcome.has_upstream_data:  # A message may quote the data that was withheld.
-            demanded |= handling.before_result(call)
+    _append(outcome, quoted := protocol.quoted_messages(denials or verdicts))
+    # A replacement or a message may hold parts of the upstream's own result.
+    if outcome is not original and (quoted or not denials):
+        demanded |= await handling.of_result(call, original)
     outcome.handling = UNSET if demanded == NO_HANDLING else demanded
     return outcome
 

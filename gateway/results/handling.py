@@ -27,11 +27,12 @@ def before_result(call: Invocation) -> Handling:
     return _of_rules(call.checks.controls)
 
 
-async def so_far(call: Invocation) -> Handling:
-    """The same, with the labels of what the call was given."""
-    if call.file_labels or call.tool.connector.calls_back:
-        return before_result(call) | await _from_inputs(call)
-    return before_result(call)
+async def of_result(call: Invocation, outcome: Outcome) -> Handling:
+    """A condition on the result is evaluated for a success. For an error, it applies."""
+    rules = call.checks.controls
+    if outcome.code == 0 and any(map(_waits_for_result, rules)):
+        rules = await asyncio.to_thread(_applying, call, outcome.data)
+    return _of_rules(rules)
 
 
 def needs_whole_result(call: Invocation) -> bool:
@@ -41,20 +42,21 @@ def needs_whole_result(call: Invocation) -> bool:
 
 def may_quote_upstream(outcome: Outcome) -> bool:
     """An error with no body may still have a gRPC server's or an agent's words in its message."""
+    if outcome.error and outcome.error.details.get("unreachable"):
+        return False
     codes = Code.UPSTREAM_ERROR, Code.OUTCOME_UNKNOWN
     return outcome.has_upstream_data or any(map(outcome.has_code, codes))
 
 
 async def attach(call: Invocation, outcome: Outcome) -> None:
     """Record it on the outcome of a call that was sent, and on that call's files."""
-    rules = call.checks.controls
-    if not (rules or call.file_labels or call.tool.connector.calls_back) or not may_quote_upstream(
-        outcome
-    ):
+    may_demand = call.checks.controls or call.file_labels or call.tool.connector.calls_back
+    if not (may_demand and may_quote_upstream(outcome)):
         return
-    if outcome.code == 0 and any(map(_waits_for_result, rules)):
-        rules = await asyncio.to_thread(_applying, call, outcome.data)
-    handling = _of_rules(rules) | (outcome.handling or NO_HANDLING) | await _from_inputs(call)
+    handling = await of_result(call, outcome) | (outcome.handling or NO_HANDLING)
+    handling |= await _from_inputs(call)
+    if handling.redacts:
+        handling = msgspec.structs.replace(handling, is_chunks=call.result_is_chunks)
     outcome.handling = UNSET if handling == NO_HANDLING else handling
     if call.kept_files and handling != before_result(call):
         files = Blob.objects.filter(pk__in=call.kept_files)

@@ -138,8 +138,11 @@ async def _release(
 
 
 async def _label_early(call: Invocation) -> Handling:
-    """Commit the labels of data that leaves before the call ends."""
-    demanded = await handling.so_far(call)
+    """Commit the labels of data that leaves before the call ends.
+
+    The session already has those of the files in its arguments, and of its nested calls.
+    """
+    demanded = handling.before_result(call)
     await _label(call.caller, demanded, call)
     return demanded
 
@@ -148,9 +151,10 @@ async def _label(caller: Caller, demanded: Handling, source: Source) -> None:
     """Commit the data's labels to the session of the caller who is about to get it."""
     if not demanded.labels:
         return
-    is_live = isinstance(source, Invocation)
-    sessions = labels.sessions_of(caller, source.session_id if is_live else caller.named_session)
-    if not (is_live or caller.named_session):
+    is_own_call = isinstance(source, Invocation) and not source.request.inherits_session
+    named = source.session_id if is_own_call else caller.named_session
+    sessions = labels.sessions_of(caller, named)
+    if not (is_own_call or named):
         # A program that names no session here may still be in the one that made the call.
         sessions += labels.sessions_of(caller, source.session_id)
     origin = Origin(source.call_id, source.capability)

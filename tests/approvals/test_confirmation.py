@@ -201,6 +201,14 @@ def test_an_approver_sees_the_labels_but_not_what_only_the_log_shows(world, kim,
     assert ("about private" in html, "/session/?key=" in html) == (True, True)
 
 
+def test_an_upload_brings_its_labels_into_a_new_chat(world, kim):
+    read_labelled(world, "private", "untrusted")
+    file = world.request("POST", "/files", content="x").json()["data"]["file"]
+    answer(kim, world.call(world.send), "new_chat")
+    html = kim.get(link(world.call(world.send, {"f": file}))).text
+    assert "an uploaded file brought in private data" in reason(html)
+
+
 def test_a_new_chat_frees_new_calls_and_not_the_one_that_waits(world, kim):
     read_labelled(world, "private", "untrusted")
     held = world.call(world.send, {"from": "old chat"})

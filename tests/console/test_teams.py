@@ -79,6 +79,15 @@ def test_no_list_or_form_names_another_team(manager, world, other):
         assert (world.name in text, other.name in text) == (True, False), path
 
 
+def test_a_sessions_timeline_has_only_the_teams_own_calls(manager, world, other):
+    ours, theirs = world.read(), other.read()
+    world.rule("_theirs", allow=[theirs])
+    world.rule("_labels", match=[ours, theirs], label="private")
+    world.call(theirs), world.call(ours)
+    text = manager.get("audit/callrecord/session/", key=world.records()[0].session_key).text
+    assert (ours in text, other.name in text) == (True, False)
+
+
 def test_another_teams_things_are_not_found(manager, other):
     unknown, _held = busy(other)
     theirs = tool(f"{other.name}.write")

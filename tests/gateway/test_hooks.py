@@ -376,6 +376,28 @@ def test_a_message_about_withheld_data_brings_that_datas_labels(world, service, 
     assert labels_of(world) == {"private"}
 
 
+@pytest.mark.parametrize("answer", [says("allow", result={"a": 1}), says("deny", message=WORDS)])
+def test_a_labels_condition_reads_the_upstreams_own_result(world, service, add_hook, answer):
+    add_hook("result")
+    when = "result != null && has(result.restricted)"
+    world.rule("_label", match=(name := world.write()), when=when, label="private")
+    world.upstream.reply(Reply(json={"restricted": True}))
+    service.reply(answer)
+    assert world.call(name)["status"] == "ok"
+    assert labels_of(world) == {"private"}
+
+
+@pytest.mark.parametrize("answer", [DENY, says("allow", result={})])
+def test_a_mismatch_names_no_key_of_a_withheld_result(world, service, add_hook, answer):
+    name = world.write(output_schema={"type": "object", "additionalProperties": {"type": "null"}})
+    world.upstream.reply(PAGE)
+    assert "/text" in world.call(name)["metadata"]["output_mismatch"]
+    add_hook("result")
+    service.reply(answer)
+    reply = world.call(name)
+    assert "output_mismatch" not in reply["metadata"] | world.follow(reply)["metadata"]
+
+
 @pytest.mark.parametrize(
     ("answer", "status"), [(ALLOW, 200), (DENY, 404), (says("allow", result=None), 404)]
 )

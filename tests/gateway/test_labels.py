@@ -7,8 +7,12 @@ import pytest
 from django.db.models import F
 
 from gateway.models import LabelChanges, SessionLabel
+from registry.models import Connector
 from runtime.errors import ConfigError
-from tests.harness import Reply
+from tests.api.test_streaming import Fountain, stream
+from tests.console.test_operators import try_it
+from tests.harness import Reply, free_port, mcp, mcp_endpoint
+from tests.harness.console import Visitor
 from tests.harness.mcp_sessions import through
 from tests.harness.world import call_id, error
 
@@ -81,6 +85,41 @@ def test_a_label_that_reads_the_result_applies_unless_it_is_false(world, secret,
 def test_a_call_that_gets_no_data_adds_no_label(world, secret):
     assert error(world.call(secret, "not an object")) == "VALIDATION_ERROR"
     assert not is_held(world)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_an_upstream_that_cannot_be_reached_adds_no_label(world, secret, mode):
+    world.connector(base_url=f"http://127.0.0.1:{free_port()}")
+    reply = world.call(world.read("secret", mode=mode, retry={"max_attempts": 1}))
+    reply = world.follow(reply) if mode == "async" else reply
+    assert (error(reply), reply["error"]["details"]) == ("UPSTREAM_ERROR", {"unreachable": True})
+    world.connector()
+    assert not is_held(world)
+
+
+def test_a_trial_in_the_console_labels_no_session_of_the_agent(world, secret, gateway):
+    try_it(Visitor(gateway).become("operators"), world, secret)
+    assert world.records()[0].data_labels == ["private"]
+    assert not is_held(world)
+
+
+def test_the_header_names_the_session_of_a_call(world, secret):
+    def sent_in(name, file):
+        body = {"reach_name": world.send, "payload": {"f": file}}
+        return world.request("POST", "/reach", json=body, headers={"Reach-Session-Id": name})
+
+    world.upstream.reply(FILE)
+    file = world.call(secret, **session("a"))["data"]["file"]
+    assert sent_in("b", file).json()["status"] == "awaiting_approval"
+    assert (is_held(world, "b"), is_held(world)) == (True, False)
+    assert error(sent_in("b" * 1000, file).json()) == "BAD_REQUEST"
+
+
+def test_a_repeat_labels_the_session_that_asked_for_it(world, secret):
+    first = world.call(world.write("secret"), **session("a"))
+    assert not is_held(world)
+    assert world.call("reach-repeat", {"call_id": call_id(first)}, path="/execute")["code"] == 0
+    assert is_held(world)
 
 
 def test_a_poll_labels_the_session_that_reads_it(world, secret):
@@ -172,3 +211,24 @@ def test_narrowing_to_a_role_keeps_restrictions_and_drops_waivers(world):
 def test_a_rule_that_makes_no_sense_is_refused(world, keys, cause):
     with pytest.raises(ConfigError, match=cause):
         world.rule("_bad", **keys)
+
+
+def test_a_label_is_committed_before_the_first_chunk(world, secret):
+    fountain = Fountain(world, 10)
+    with stream(world, secret) as events:
+        assert next(events)[0] == "chunk"
+        assert is_held(world)
+        fountain.stop = True
+
+
+def test_a_label_is_committed_before_a_servers_question(world, secret):
+    form = {"message": "Who?", "requestedSchema": {"type": "object", "properties": {}}}
+    asking = {"who": {"method": "elicitation/create", "params": form}}
+    server, connector = mcp.ScriptedServer(world.upstream), f"{world.name}_mcp"
+    server.on_call = lambda _: {"resultType": "input_required", "inputRequests": asking}
+    world.declare(Connector, name=connector, type="mcp", url=server.url)
+    name = mcp.offer(world, connector=connector, effect="read")
+    world.rule("_label", match=name, label="private")
+    asked = mcp_endpoint.call(world, name, client={"elicitation": {"form": {}}})
+    assert asked["resultType"] == "input_required"
+    assert is_held(world)

@@ -131,6 +131,21 @@ def test_chunks_are_redacted_live_and_as_a_list(hiding):
     assert hiding.call(hiding.read())["data"] == expected
 
 
+def test_a_streams_list_is_searched_across_its_items_however_they_differ(hiding):
+    texts = enumerate(["an", "n@exam", "ple.com"])
+    pieces = [{"id": f"e{n}", "at": f"t{n}", "text": text} for n, text in texts]
+    body = "".join(f"data: {json.dumps(piece)}\n\n" for piece in pieces)
+    hiding.upstream.reply(Reply(body=body, headers=EVENTS))
+    reply = hiding.call(hiding.write())
+    for data in (reply["data"], hiding.follow(reply)["data"]):
+        assert "".join(piece["text"] for piece in data) == "[redacted]"
+
+
+def test_a_documents_items_keep_the_words_next_to_a_value(hiding):
+    hiding.upstream.reply(Reply(json=["Thanks", "ann@example.com wrote"]))
+    assert hiding.call(hiding.read())["data"] == ["Thanks", "[redacted] wrote"]
+
+
 def test_a_text_file_and_its_name_are_redacted_and_its_reference_is_kept(hiding):
     hide(hiding, "file")
     body = "who,salary\n" + "ann@example.com,91234\n" * 40_000

@@ -159,9 +159,11 @@ class SplitValues:
             one.add(piece, self._detectors)
 
 
-def without_split_values(detectors: Detectors, data: Any) -> Any:
+def without_split_values(detectors: Detectors, data: Any, is_chunks: bool | None = None) -> Any:
     """For a result that may be the list of a stream's chunks. It changes only a copy."""
-    if not (isinstance(data, list) and len(data) > 1 and _may_be_chunks(data[:_SAMPLE])):
+    if not (isinstance(data, list) and len(data) > 1):
+        return data
+    if not (_may_be_chunks(data[:_SAMPLE]) if is_chunks is None else is_chunks):
         return data
     chunks = jsontext.loads(jsontext.dumps(data))
     by_path: dict[Path, list[_Piece]] = defaultdict(list)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -28,7 +29,7 @@ PERHAPS_CUT = 900
 
 async def outcome(demanded: Handling, given: Outcome) -> None:
     """It replaces the outcome's parts, and changes none of them in place."""
-    await _run(_redact_outcome, demanded, given)
+    await _run(partial(_redact_outcome, is_chunks=demanded.is_chunks), demanded, given)
 
 
 async def chunk(demanded: Handling, data: Any) -> Any:
@@ -45,10 +46,10 @@ async def _run(redact: Callable[[Detectors, Any], T], demanded: Handling, data: 
     return redact(detectors_for(demanded), data)
 
 
-def _redact_outcome(detectors: Detectors, given: Outcome) -> None:
+def _redact_outcome(detectors: Detectors, given: Outcome, is_chunks: bool | None) -> None:
     parts = {key: getattr(given, key) for key in ("data", "content", "headers", "message")}
     parts["error"] = given.error and msgspec.to_builtins(given.error)
-    parts = _parts(detectors, {key: part for key, part in parts.items() if part})
+    parts = _parts(detectors, {key: part for key, part in parts.items() if part}, is_chunks)
     if given.error:
         given.error = msgspec.structs.replace(given.error, details=parts.pop("error")["details"])
     for key, part in parts.items():
@@ -59,11 +60,11 @@ def _redact_outcome(detectors: Detectors, given: Outcome) -> None:
         given.metadata.output_mismatch = "The result does not fit the output schema"
 
 
-def _parts(detectors: Detectors, parts: dict[str, Any]) -> dict[str, Any]:
+def _parts(detectors: Detectors, parts: dict[str, Any], is_chunks: bool | None) -> dict[str, Any]:
     """The parts of an outcome or of a `first_call`. The gateway's own keys and ids are kept."""
     new = dict(parts)
     for key in parts.keys() & {"data", "content", "headers"}:
-        new[key] = _result(detectors, parts[key])
+        new[key] = _result(detectors, parts[key], is_chunks if key == "data" else None)
     if not (error := parts.get("error")):
         if "message" in parts:
             [new["message"]] = detectors.redacted([parts["message"]])
@@ -71,9 +72,9 @@ def _parts(detectors: Detectors, parts: dict[str, Any]) -> dict[str, Any]:
     details = dict(error["details"])
     new["error"] = error | {"details": details}
     if "result" in details:
-        details["result"] = _result(detectors, details["result"])
+        details["result"] = _result(detectors, details["result"], is_chunks)
     if first := details.get("first_call"):
-        details["first_call"] = _parts(detectors, first)
+        details["first_call"] = _parts(detectors, first, is_chunks)
     if body := details.get("body", ""):
         details["body"] = _error_body(detectors, body)
     if error["code"] != Code.DUPLICATE and (message := parts.get("message")):
@@ -84,8 +85,8 @@ def _parts(detectors: Detectors, parts: dict[str, Any]) -> dict[str, Any]:
     return new
 
 
-def _result(detectors: Detectors, data: Any) -> Any:
-    return values.redacted(detectors, without_split_values(detectors, data))
+def _result(detectors: Detectors, data: Any, is_chunks: bool | None = None) -> Any:
+    return values.redacted(detectors, without_split_values(detectors, data, is_chunks))
 
 
 def _error_body(detectors: Detectors, body: str) -> str:
