@@ -1,7 +1,6 @@
 """What the event loop of a web or worker process does when it starts and when it stops."""
 
 import asyncio
-import gc
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
@@ -21,9 +20,7 @@ async def running(*loops: Callable[[], Coroutine[Any, Any, None]]) -> AsyncItera
     async with resources.scope():
         # Loading the configuration also refuses a wrong master key.
         await background.retry_until_available(snapshot.current)
-        # Start-up objects are never freed, and reference counting frees those of a call.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        resources.collect_garbage_rarely()
         loops = (leases.keep_renewing, circuit_breaker.keep_reporting, *loops)
         tasks = [asyncio.create_task(run()) for run in loops]
         try:

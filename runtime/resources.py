@@ -4,6 +4,7 @@ Each resource is made when it is first needed. A test runs the engine without a 
 a `scope` of its own.
 """
 
+import gc
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -31,3 +32,9 @@ async def scope() -> AsyncIterator[None]:
             _, resource = _resources.popitem()
             if hasattr(resource, "aclose"):
                 await resource.aclose()
+
+
+def collect_garbage_rarely() -> None:
+    """Start-up objects are never freed, and reference counting frees those of a call."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)

@@ -21,6 +21,7 @@ from bench.servers import Servers
 from bench.suite import Bench, Row, print_table, summarise
 from gateway.results.redaction import values
 from gateway.results.redaction.detectors import MARK, Detectors
+from runtime.resources import collect_garbage_rarely
 
 SIZE = 8_000_000
 KINDS, FIELDS = get_args(PrivateData), ["salary"]
@@ -34,6 +35,7 @@ WORDS = PROSE.split()
 
 
 def run(bench: Bench) -> Iterator[Row]:
+    collect_garbage_rarely()  # The gateway's processes do this too.
     results = samples()
     detectors = Detectors(frozenset(KINDS), frozenset(FIELDS))
     for name, data in results.items():

@@ -6,7 +6,7 @@ together, and other threads run during most of it.
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,17 +26,8 @@ _OVERLAP = 1024
 _LABEL_SLACK = 8
 _SEPARATORS = b" _-.()"
 _LOWER_CASE = bytes(range(256)).lower()
-# A code of five bits for each byte. Those that are not listed share the code 0.
-_CODES = bytes(b"abcdefghijklmnopqrstuvwxyz@%/_-".find(byte) + 1 for byte in _LOWER_CASE)
-
-
-def _flags(characters: bytes) -> bytes:
-    return bytes(byte in characters for byte in range(256))
-
-
-_IS_BREAK = _flags(b' \t\r\n",')
-_IS_KEPT = _flags(bytes(range(256)).translate(None, _SEPARATORS))
-_IS_LABEL_END = _flags(b":=>,")
+_BREAKS = b' \t\r\n",'
+_LABEL_ENDS = b":=>,"
 
 
 def find(text: str, hints: Sequence["Hint"]) -> Iterator[tuple[int, list[Span]]]:
@@ -82,23 +73,27 @@ class _Block:
 
     @cached_property
     def _breaks(self) -> Positions:
-        return np.concatenate(([-1], _where(self._ascii, _IS_BREAK), [len(self._ascii)]))
+        return np.concatenate(([-1], _where(self._ascii, _BREAKS), [len(self._ascii)]))
 
     @cached_property
-    def _kept(self) -> Positions:
-        return _where(self._ascii, _IS_KEPT)
+    def _gaps(self) -> Positions:
+        """For each separator, its place in the folded text."""
+        separators = _where(self._ascii, _SEPARATORS)
+        return separators - np.arange(separators.size)
 
     @cached_property
     def _label_ends(self) -> Positions:
-        return _where(self._folded + b",", _IS_LABEL_END)
+        return _where(self._folded + b",", _LABEL_ENDS)
 
     def _unfolded(self, positions: Positions) -> Positions:
-        return self._kept[positions] if positions.size else positions
+        return (
+            positions + self._gaps.searchsorted(positions, "right") if positions.size else positions
+        )
 
     def _before_user(self, hits: Positions) -> Positions:
         """Each `://` that is followed by an `@` before any other `/`."""
-        text = np.frombuffer(self._ascii + b"/", np.uint8)
-        ends = np.flatnonzero((text == ord("@")) | (text == ord("/")))
+        text = np.frombuffer(closed := self._ascii + b"/", np.uint8)
+        ends = _where(closed, b"@/")
         return hits[np.flatnonzero(text[ends[ends.searchsorted(hits + len("://"))]] == ord("@"))]
 
     def _runs_of_digits(self) -> Positions:
@@ -126,8 +121,15 @@ class _Block:
         return np.array(found, np.intp)
 
 
-def _where(text: bytes, flags: bytes) -> Positions:
-    return np.flatnonzero(np.frombuffer(text.translate(flags), np.bool_))
+def _where(text: bytes, characters: bytes) -> Positions:
+    codes = np.frombuffer(text, np.uint8)
+    return np.flatnonzero(reduce(np.logical_or, [codes == one for one in characters]))
+
+
+def _codes(text: bytes) -> NDArray[np.uint8]:
+    """Five bits for each byte, which differ among the small letters, the space and `@`."""
+    codes = np.frombuffer(text, np.uint8)
+    return (codes + (codes >> 5)) & 31
 
 
 class _Words:
@@ -137,16 +139,19 @@ class _Words:
         padded = text + bytes(8)
         self._likely: Positions = np.empty(0, np.intp)
         if words:
-            letters = np.frombuffer(padded.translate(_CODES), np.uint8).astype(np.uint16)
+            letters = _codes(padded).astype(np.uint16)
             trigrams = letters[:-8] * 1024 + letters[1:-7] * 32 + letters[2:-6]
             self._likely = np.flatnonzero(_trigrams_of(words).take(trigrams, mode="wrap"))
-        self._seen = np.ndarray(len(text), "<u8", padded, strides=(1,))[self._likely]
+        seen = np.ndarray(len(text), ">u8", padded, strides=(1,))[self._likely]
+        self._seen = seen.astype(np.uint64)
 
     def find(self, words: tuple[str, ...]) -> Positions:
-        masks, prefixes = _as_numbers(words)
-        return self._likely[np.flatnonzero((self._seen & masks == prefixes).any(axis=0))]
+        if not _prefixes(words):
+            return self._likely[:0]
+        return self._likely[np.flatnonzero(_ranges_of(words).searchsorted(self._seen, "right") & 1)]
 
 
+@lru_cache(maxsize=256)
 def _prefixes(words: tuple[str, ...]) -> list[bytes]:
     return [word.encode()[:8] for word in words if word.isascii()]
 
@@ -156,12 +161,16 @@ def _trigrams_of(words: tuple[str, ...]) -> NDArray[np.bool_]:
     """A table of the words' first three letters, by their codes."""
     table = np.zeros((32, 32, 32), np.bool_)
     for prefix in _prefixes(words):
-        table[tuple(prefix[:3].translate(_CODES))] = True
+        table[tuple(_codes(prefix[:3]))] = True
     return table.ravel()
 
 
 @lru_cache(maxsize=256)
-def _as_numbers(words: tuple[str, ...]) -> NDArray[np.uint64]:
-    """A column of masks and a column of values, to compare with eight bytes of text at once."""
-    pairs = [(256 ** len(one) - 1, int.from_bytes(one, "little")) for one in _prefixes(words)]
-    return np.array(pairs, np.uint64).reshape(-1, 2, 1).swapaxes(0, 1)
+def _ranges_of(words: tuple[str, ...]) -> NDArray[np.uint64]:
+    """The start and the end of each range of eight-byte numbers that begin with a word."""
+    edges: list[int] = []
+    for prefix in sorted(_prefixes(words)):
+        start = int.from_bytes(prefix.ljust(8, b"\0"))
+        if not edges or start >= edges[-1]:  # Otherwise it begins with an earlier word.
+            edges += start, start + 256 ** (8 - len(prefix))
+    return np.array(edges, np.uint64)
