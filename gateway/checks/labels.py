@@ -77,8 +77,9 @@ def sessions_of(caller: Caller, named: str) -> list[Session]:
     A person's client has one, whatever it names. A nested agent shares that of its chain's first
     caller. Its own default session is left out, since unrelated chains would meet there.
     """
-    nested = caller.delegation.session_id if isinstance(caller.delegation, Delegation) else ""
-    session_id = caller.default_session or caller.restrictions.session_id or nested or named
+    if isinstance(caller.delegation, Delegation):
+        named = caller.delegation.session_id
+    session_id = caller.default_session or caller.restrictions.session_id or named
     own, chain = Session(caller.owner, session_id), caller.restrictions.chain
     if not (chain and chain.root_agent) or chain.root_agent == own.owner.agent_id:
         return [own]

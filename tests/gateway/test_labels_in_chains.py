@@ -8,6 +8,7 @@ from gateway.checks.actions import clear_labels, labels_of
 from tests.gateway.test_chains import provider, tried  # noqa: F401
 from tests.gateway.test_labels import is_held, secret, session  # noqa: F401
 from tests.harness import eventually
+from tests.harness.world import call_id
 from tests.search.test_intents import offered, route
 
 
@@ -60,3 +61,14 @@ def test_a_lesson_does_not_quote_an_agent_that_read_labelled_data(world, provide
     world.call(name, trace_id=route(world, "sales report for May")["trace_id"])
     lessons = eventually(lambda: offered(world, "sales report for June")[name]["lessons"])
     assert lessons == ["failed on a similar request: UPSTREAM_ERROR"]
+
+
+def test_a_nested_agent_cannot_name_another_session_for_what_it_reads(world, provider, secret):  # noqa: F811
+    agent = provider()
+    queued = world.call(world.read("secret", mode="async"), key=agent.key, **session("own"))
+
+    def collect():
+        agent.client.wait(call_id(queued), session_id="own")
+
+    assert world.call(agent.serve(collect, effect="read"))["code"] == 0
+    assert (is_held(world), is_held(world, "own")) == (True, False)
