@@ -193,4 +193,7 @@ def _redacted(
         return [_redacted(item, in_values, in_keys) for item in value]
     if type(value) is int and (0, len(digits := b"%d" % value)) in in_values(digits):
         return REDACTED
-    return value
+    if value is None or isinstance(value, int | float):
+        return value
+    # A plug-in may return a tuple or a dataclass. It is searched as the caller would get it.
+    return _redacted(jsontext.loads(jsontext.dumps(value)), in_values, in_keys)

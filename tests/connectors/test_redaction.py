@@ -6,6 +6,7 @@ import json
 import random
 import time
 from base64 import b64encode, urlsafe_b64encode
+from dataclasses import make_dataclass
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -57,6 +58,16 @@ def test_a_secret_is_found_under_any_mix_of_escapes(echo):
 def test_a_secret_is_found_inside_longer_base64(encode, before, secret):
     text = quote(encode(f"{before}{secret}cd".encode()))
     assert len(Redactor([secret])(text).replace("[secret]", "")) <= 14
+
+
+def test_a_secret_is_found_in_values_of_other_types():
+    row = make_dataclass("Row", ["token"])(SECRET)
+    data = {"pair": (1, SECRET), "row": row, "set": {SECRET}}
+    assert Redactor([SECRET]).result(data) == {
+        "pair": [1, "[secret]"],
+        "row": {"token": "[secret]"},
+        "set": ["[secret]"],
+    }
 
 
 def test_a_token_that_was_entered_with_its_scheme_is_found_alone():
