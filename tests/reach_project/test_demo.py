@@ -95,6 +95,7 @@ def test_the_printed_scene_holds_the_leak_and_not_the_ordinary_reply(demo):
     assert can_log_in(demo)
     ticket = demo.http.get(f"/admin/approvals/ticket/{leak['metadata']['call_id']}/change/").text
     assert all(name in ticket for name in ("support.read_message", "order.query_orders"))
+    assert "Too few people" not in ticket
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,8 @@ def password() -> str:
 def _ensure_person(name: str, password: str, *, superuser: bool) -> None:
     user = User.objects.filter(username=name).first()
     if user is None:
-        create_person(name, password, [GROUP], superuser=superuser, actor=ACTOR)
+        joined = [GROUP, "approvers"] if superuser else [GROUP]
+        create_person(name, password, joined, superuser=superuser, actor=ACTOR)
         return
     groups, is_known = {group.name for group in user.groups.all()}, user.check_password(password)
     if not (user.is_active and is_known and GROUP in groups):
