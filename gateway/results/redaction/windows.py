@@ -126,7 +126,7 @@ def _where(text: bytes, characters: bytes) -> Positions:
     return np.flatnonzero(reduce(np.logical_or, [codes == one for one in characters]))
 
 
-def _codes(text: bytes) -> NDArray[np.uint8]:
+def _codes(text: bytes) -> NDArray[np.integer]:
     """Five bits for each byte, which differ among the small letters, the space and `@`."""
     codes = np.frombuffer(text, np.uint8)
     return (codes + (codes >> 5)) & 31
