@@ -10,7 +10,7 @@ from django.utils import timezone
 from acl.callers import Owner
 from acl.hooks.specs import HookSpec
 from acl.specs import AgentSpec, RuleSpec
-from registry.models import ConfigObject, Connector
+from registry.models import ConfigObject, Connector, EntrySecret
 from registry.names import matcher
 from runtime.errors import ConfigError, did_you_mean
 from runtime.specs import MAX_NAME
@@ -37,15 +37,10 @@ class Hook(ConfigObject):
         return HookSpec.stored(self.entry())
 
 
-class HookSecret(models.Model):
+class HookSecret(EntrySecret):
     """A hook's signing secret, if it was entered in the console."""
 
     hook = models.OneToOneField(Hook, models.CASCADE, primary_key=True)
-    encrypted_value = models.TextField()
-    origin = models.TextField()
-
-    class Meta:
-        default_permissions = ()
 
     def __str__(self) -> str:
         return str(self.hook)

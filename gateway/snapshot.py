@@ -79,7 +79,8 @@ def label_changes() -> LabelCount:
 async def _refresh(waiting: list[None]) -> list[Snapshot]:
     holder, began = resources.get(_Holder), monotonic()
     [counters] = await postgres.connection("generation").rows(_READ_COUNTERS)
-    generation, person_change, holder.label_changes = *counters[:2], LabelCount(counters[2], began)
+    generation, person_change, label_count = counters
+    holder.label_changes = LabelCount(label_count, began)
     await person_cache.forget_changed(person_change)
     if holder.snapshot is None or holder.snapshot.generation != generation:
         before = holder.connectors()

@@ -183,6 +183,10 @@ class Catalogue:
         for vendor in ("default", "mcp"):
             self.by_tool_name[names.tool_name(tool.name, vendor)] = tool
 
+    def find(self, name: str) -> Tool | None:
+        """By a capability's own name, or by a name under which models are shown it."""
+        return self.tools.get(name) or self.by_tool_name.get(name)
+
     def reloaded(self) -> "Catalogue":
         """The catalogue as the database has it now. Unchanged parts are reused."""
         secrets = Secret.objects.in_bulk(field_name="name")

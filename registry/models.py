@@ -137,3 +137,14 @@ def _connector_named(name: str) -> Connector:
 def no_connector(name: str, known: Iterable[str]) -> ConfigError:
     fix = did_you_mean(name, known) or " Add it first."
     return ConfigError(f"There is no connector {name!r}.{fix}", ("connector",))
+
+
+class EntrySecret(models.Model):
+    """A secret that `entry_secrets` stores. A subclass adds its entry as the primary key."""
+
+    encrypted_value = models.TextField()
+    origin = models.TextField()
+
+    class Meta:
+        abstract = True
+        default_permissions = ()

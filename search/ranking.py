@@ -35,7 +35,7 @@ async def ranked(
     scores = await index.scores(catalogue, tools, query.text, query.vector)
     if boosts:
         scores = scores + np.array([boosts.get(tool.name, 0) for tool in tools], np.float32)
-    named = catalogue.tools.get(query.text) or catalogue.by_tool_name.get(query.text)
+    named = catalogue.find(query.text)
     if named and named in tools:
         scores[tools.index(named)] = np.inf
     health_table = await health.current()

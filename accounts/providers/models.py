@@ -11,7 +11,7 @@ from django.db import models
 from django.dispatch import Signal
 
 from accounts.providers.specs import ProviderSpec
-from registry.models import ConfigObject
+from registry.models import ConfigObject, EntrySecret
 from runtime.errors import ConfigError
 
 # A person is paused when their provider has not confirmed them for this long.
@@ -52,15 +52,10 @@ class IdentityProvider(ConfigObject):
         return str(self.settings.get("description") or self.name)
 
 
-class ProviderSecret(models.Model):
+class ProviderSecret(EntrySecret):
     """A provider's client secret, if it was entered in the console."""
 
     provider = models.OneToOneField(IdentityProvider, models.CASCADE, primary_key=True)
-    encrypted_value = models.TextField()
-    origin = models.TextField()
-
-    class Meta:
-        default_permissions = ()
 
     def __str__(self) -> str:
         return str(self.provider)

@@ -57,7 +57,7 @@ async def read(mcp: McpRequest, uri: str) -> Message:
     if blob.size > (limit := settings.REACH_MAX_REPLY_BYTES):
         message = f"This file has more than {limit} bytes. Download it from {link(blob.id)}."
         raise Refusal(Code.TOO_LARGE, message)
-    content = await _content(blob)
+    content = await whole_content(blob)
     await audit.commit_event(
         audit.event(caller.agent.name, "file.read", blob.id, key_id=caller.key_id)
     )
@@ -104,7 +104,7 @@ async def _show_file(mcp: McpRequest, blob: Blob, origin: Message, shown: ShownF
         shown.notes.append(
             f'If it is text, read it by calling {READ_TOOL} with result_ref "{reference}".'
         )
-    elif text := stored_results.text_of(blob, await _content(blob)):
+    elif text := stored_results.text_of(blob, await whole_content(blob)):
         shown.text_room -= blob.size
         shown.texts[reference] = text
         shown.blocks.append(blocks.text(text))
@@ -116,12 +116,12 @@ async def _inline(mcp: McpRequest, blob: Blob, origin: Message) -> Message | Non
     is_audio = kind.startswith("audio/") and not blocks.wants_plain_content(mcp)
     if not (kind in _PICTURES or is_audio or blocks.is_uri(uri)):
         return None
-    data = b64encode(await _content(blob)).decode()
+    data = b64encode(await whole_content(blob)).decode()
     if blocks.is_uri(uri):
         resource = {"uri": uri, "mimeType": blob.content_type, "blob": data}
         return {"type": "resource", "resource": resource}
     return {"type": kind.partition("/")[0], "data": data, "mimeType": kind}
 
 
-async def _content(blob: Blob) -> bytes:
+async def whole_content(blob: Blob) -> bytes:
     return b"".join([chunk async for chunk in release.file(blob)])

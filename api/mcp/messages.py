@@ -161,7 +161,7 @@ class McpRequest:
         body = envelope.convert(fields | {"metadata": metadata}, envelope.Envelope)
         return envelope.to_request("mcp", body, headers, len(self.params.arguments), stream)
 
-    def one_page(self, key: str, items: list[Message]) -> Message:
+    def one_page(self, key: str, items: list[Any]) -> Message:
         """The result of a request for a list. Many clients never ask for a second page."""
         if self.params.cursor:
             message = "There is no such cursor: the list has one page."

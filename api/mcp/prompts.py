@@ -34,8 +34,8 @@ async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
 
 async def _get(mcp: McpRequest, stream: Stream | None) -> ToolResult:
     arguments = envelope.parse_json(bytes(mcp.params.arguments), depth=1)
-    catalogue, name = mcp.snapshot.catalogue, mcp.params.name or ""
-    tool = catalogue.by_tool_name.get(name) or catalogue.tools.get(name)
+    name = mcp.params.name or ""
+    tool = mcp.snapshot.catalogue.find(name)
     missing = Refusal(Code.NOT_FOUND, f"You have no prompt {name[:MAX_NAME]!r}.")
     if tool is None or kind_of(tool) != "prompt":
         raise missing

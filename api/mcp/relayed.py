@@ -97,5 +97,5 @@ def file_in(part: Any) -> str | None:
 async def _base64(mcp: McpRequest, part: Any) -> str | None:
     if reference := file_in(part):
         for blob in (await release.find_blobs(mcp.snapshot, mcp.caller, [reference])).values():
-            return b64encode(b"".join([chunk async for chunk in release.file(blob)])).decode()
+            return b64encode(await files.whole_content(blob)).decode()
     return None

@@ -14,7 +14,6 @@ from gateway.invocation import Request
 from gateway.models import Call
 from gateway.outcomes import Outcome, Refusal
 from gateway.results import release
-from registry.catalogue import Tool
 from runtime.errors import BackendUnavailable
 from runtime.streams import Stream
 
@@ -35,7 +34,8 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
             asked = {"call_id": call_id, "seconds": 0}
             poll = replace(request, name=builtin_tools.WAIT_TOOL, arguments=asked)
             answer = await builtin_tools.run(mcp, poll)
-            return ToolResult(answer.outcome, answer.tool, by_name=answer.tool is _tool(mcp, name))
+            by_name = answer.tool is mcp.snapshot.catalogue.find(name)
+            return ToolResult(answer.outcome, answer.tool, by_name=by_name)
         if request.name in builtin_tools.HANDLERS:
             answer = await builtin_tools.run(mcp, request)
             return ToolResult(answer.outcome, answer.tool)
@@ -50,7 +50,8 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
     if stream and goes_to_mcp(mcp, request.name):
         request = replace(request, stream=stream)
     outcome = await pipeline.handle(snapshot, caller, request)
-    return ToolResult(outcome, _tool(mcp, request.name), by_name=name == request.name)
+    tool = mcp.snapshot.catalogue.find(request.name)
+    return ToolResult(outcome, tool, by_name=name == request.name)
 
 
 async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
@@ -73,9 +74,5 @@ async def hold(mcp: McpRequest, pending: Outcome) -> Call:
 
 
 def goes_to_mcp(mcp: McpRequest, name: str) -> bool:
-    return (tool := _tool(mcp, name)) is not None and tool.connector.spec.type == "mcp"
-
-
-def _tool(mcp: McpRequest, name: str) -> Tool | None:
-    catalogue = mcp.snapshot.catalogue
-    return catalogue.by_tool_name.get(name) or catalogue.tools.get(name)
+    tool = mcp.snapshot.catalogue.find(name)
+    return tool is not None and tool.connector.spec.type == "mcp"

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from approvals.models import Ticket
 from approvals.notifications.specs import ChannelSpec, HookSpec, channel_spec
-from registry.models import ConfigObject
+from registry.models import ConfigObject, EntrySecret
 from runtime.errors import ConfigError
 from runtime.fields import DocumentField
 
@@ -36,15 +36,10 @@ class Channel(ConfigObject):
         return channel_spec(self.type).stored(self.entry())
 
 
-class ChannelSecret(models.Model):
+class ChannelSecret(EntrySecret):
     """A channel's URL and its signing secret or password, encrypted together."""
 
     channel = models.OneToOneField(Channel, models.CASCADE, primary_key=True)
-    encrypted_value = models.TextField()
-    origin = models.TextField()
-
-    class Meta:
-        default_permissions = ()
 
     def __str__(self) -> str:
         return str(self.channel)

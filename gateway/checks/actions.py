@@ -3,7 +3,6 @@
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q, QuerySet
-from django.db.models.functions import Now
 
 from accounts.actors import PersonActor
 from acl.callers import CLIENT_PREFIX
@@ -23,8 +22,7 @@ def labels_of(person: User) -> QuerySet[SessionLabel]:
     theirs = Q(session_id__in=clients)
     for allowance in person.allowances.all():
         theirs |= Q(agent_id=allowance.agent_id, tenant=allowance.tenant)
-    live = SessionLabel.objects.filter(last_call_at__gt=Now() - labels.LIFETIME)
-    return live.filter(theirs, user=person.username).order_by("created_at", "label")
+    return labels.live().filter(theirs, user=person.username).order_by("created_at", "label")
 
 
 def conversation_of(row: SessionLabel) -> str:

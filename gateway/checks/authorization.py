@@ -80,7 +80,7 @@ def check_conditions(
 
 def _resolve(call: Invocation) -> tuple[str, Tool | None]:
     catalogue, called = call.snapshot.catalogue, call.request.name
-    if named := catalogue.tools.get(called) or catalogue.by_tool_name.get(called):
+    if named := catalogue.find(called):
         return named.name, named
     name, *others = names.interpretations(called)
     if name not in catalogue.tools and others and _may_see(call, others[0]):

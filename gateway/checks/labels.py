@@ -10,6 +10,7 @@ from hashlib import sha256
 from time import monotonic
 from typing import NamedTuple
 
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from acl.callers import Caller, Delegation, Owner
@@ -125,6 +126,11 @@ async def add(caller: Caller, sessions: list[Session], labels: Labels) -> None:
         if new := {label: origin for label, origin in labels.items() if label not in present}:
             await _add(_Addition(caller.agent.name, session, new))
             resources.get(_Cache).sessions.pop(session, None)
+
+
+def live() -> QuerySet[SessionLabel]:
+    """The labels that have not lapsed. Reading them does not keep them from lapsing."""
+    return SessionLabel.objects.filter(last_call_at__gt=Now() - LIFETIME)
 
 
 def delete_lapsed() -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models.functions import Now
 from django.utils.translation import gettext as _
 
 from accounts import memberships
@@ -24,7 +23,6 @@ from acl.requirements import Requirement
 from acl.specs import MATCH_KEYS
 from gateway.checks import labels, sequence
 from gateway.invocation import Invocation, Labels, Origin, Request
-from gateway.models import SessionLabel
 from gateway.simulation import sign_in
 from gateway.simulation.evaluate import Verdict
 from gateway.snapshot import Snapshot
@@ -220,9 +218,7 @@ def explain(
 def _labels_of_session(call: Invocation) -> Labels:
     """Unlike a call, this does not keep them from lapsing."""
     keys = [session.key for session in labels.sessions_of(call.caller, call.session_id)]
-    rows = SessionLabel.objects.filter(
-        session_key__in=keys, last_call_at__gt=Now() - labels.LIFETIME
-    )
+    rows = labels.live().filter(session_key__in=keys)
     return {row.label: Origin(row.call_id, row.capability) for row in rows.order_by("label")}
 
 
