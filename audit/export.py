@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Any, Literal
 
-from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models import QuerySet
 
-from audit.models import CallRecord, Status
+from audit.filters import UNFINISHED, latest_rows
+from audit.models import CallRecord
 from audit.writer import Row, record_event
 from runtime import jsontext
 from runtime.actors import Actor
@@ -29,18 +30,8 @@ Format = Literal["jsonl", "csv"]
 
 
 def finished(calls: QuerySet[CallRecord]) -> QuerySet[CallRecord]:
-    """The latest row of each call that has ended, with the cost of the call in `call_cost`."""
-    settled = CallRecord.objects.filter(
-        call_id=OuterRef("call_id"),
-        pk__gt=OuterRef("pk"),
-        status__in=[Status.OK, Status.ERROR, Status.UNKNOWN],
-    )
-    ended = calls.exclude(status__in=[Status.AWAITING_APPROVAL, Status.QUEUED, Status.RUNNING])
-    # In this order, Postgres looks for a later row only when the outcome is unknown.
-    latest = ended.filter(~Q(status=Status.UNKNOWN) | ~Exists(settled))
-    charged = CallRecord.objects.filter(call_id=OuterRef("call_id")).order_by("-cost")
-    cost = When(settled_by__gt="", then=Subquery(charged.values("cost")[:1]))
-    return latest.annotate(call_cost=Case(cost, default="cost"))
+    """The latest row of each call that has ended."""
+    return latest_rows(calls).exclude(status__in=UNFINISHED)
 
 
 def export(rows: QuerySet[Any], form: Format, *, actor: Actor, **filters: Any) -> Iterator[bytes]:
@@ -73,8 +64,8 @@ def _batches(rows: QuerySet[Any], columns: list[str]) -> Iterator[list[Row]]:
         for row in batch:
             del row["pk"]
             row["timestamp"] = utc(row["timestamp"])
-            if "call_cost" in row:
-                row["cost"] = row.pop("call_cost")
+            for name in rows.query.annotations:  # `current_cost` replaces `cost`, and so on.
+                row[name.removeprefix("current_")] = row.pop(name)
         yield batch
         if len(batch) < BATCH:
             return

@@ -42,7 +42,7 @@ class Measure:
         return f"{value:,.2f}".removesuffix(".00") + self.unit
 
     def url(self, since: datetime, **more: str) -> str:
-        query = {**self.query, "since": f"{since:%Y-%m-%dT%H:%M}", **more}
+        query = {**self.query, "since": since.isoformat(), **more}
         return f"{url_of(CallRecord)}?{urlencode(query)}"
 
 
@@ -98,7 +98,7 @@ def _over_time(measure: Measure, series: dict[datetime, Sums]) -> Chart:
     peak = max(map(measure.of, series.values()))
     bars = []
     for start, sums in series.items():
-        url = measure.url(start, until=f"{start + (second - first):%Y-%m-%dT%H:%M}")
+        url = measure.url(start, until=(start + (second - first)).isoformat())
         bars.append(_bar(measure, start, measure.of(sums), peak, url))
     total = measure.of({key: sum(sums[key] for sums in series.values()) for key in SUMS})
     whole = _bar(measure, measure.title, total, total, measure.url(first))

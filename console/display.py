@@ -12,6 +12,8 @@ from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext
 from yarl import URL
 
+from audit.models import CallRecord
+from gateway.invocation import TRIAL
 from registry.models import Connector
 
 _BEYOND_ASCII = re.compile(r"[^\x20-\x7e\n]+")
@@ -50,6 +52,24 @@ def badge(word: str) -> SafeString:
 
 def link(url: str, text: object) -> SafeString:
     return format_html('<a class="link" href="{}">{}</a>', url, visible(text))
+
+
+def user_name(name: str, verified: bool) -> SafeString:
+    """The user for whom a call is made. A name that only the agent gave is marked as such."""
+    if verified or not name:
+        return visible(name)
+    return format_html(
+        '{} <span class="quiet small unverified" title="{}">{}</span>',
+        visible(name),
+        gettext("The agent gave this name, and nothing has checked it."),
+        gettext("(not verified)"),
+    )
+
+
+def user_of(record: CallRecord) -> SafeString:
+    """A trial's user has logged in. Rows of release 0.1.0 have no `user_verified`."""
+    is_verified = record.user_verified or record.door == TRIAL or "user" in (record.narrowing or ())
+    return user_name(record.user_id, is_verified)
 
 
 def host_of(connector: Connector) -> str:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -39,8 +40,9 @@ class Timeline:
     is_truncated: bool
 
 
-def timeline(records: QuerySet[CallRecord], events: QuerySet[Event]) -> Timeline | None:
-    slim = records.defer("input_args", "output_summary", "narrowing")
+def timeline(records: QuerySet[Any], events: QuerySet[Event]) -> Timeline | None:
+    """`records` are some of those that `current_calls` gives."""
+    slim = records.defer("input_args", "output_summary")
     rows = list(slim.order_by("timestamp", "pk")[: MAX_ROWS + 1])
     if not rows:
         return None
@@ -48,23 +50,25 @@ def timeline(records: QuerySet[CallRecord], events: QuerySet[Event]) -> Timeline
     about = defaultdict(list)
     for event in events.filter(subject__in=[*map(str, calls)]).order_by("timestamp", "pk"):
         about[event.subject].append(event)
-    badges = {status: badge(status) for status in {row.status for row in rows}}
+    badges = {status: badge(status) for status in {row.current_status for row in rows}}
     start = rows[0].timestamp
     took = max(map(_end, calls.values())) - start
 
-    def step(call: CallRecord, depth: int) -> Step:
+    def step(call: Any, depth: int) -> Step:
         whole = took or timedelta.resolution
         left = min((call.timestamp - start) / whole, 1 - _MIN_WIDTH)
         width = max((_end(call) - call.timestamp) / whole, _MIN_WIDTH)
         indent = range(min(depth, _MAX_INDENT))
         its_events = about[str(call.call_id)]
-        return Step(call, badges[call.status], its_events, indent, f"{left:.2%}", f"{width:.2%}")
+        return Step(
+            call, badges[call.current_status], its_events, indent, f"{left:.2%}", f"{width:.2%}"
+        )
 
     return Timeline(
         steps=[step(*placed) for placed in _nested(calls)],
         start=start,
         took_ms=took // timedelta(milliseconds=1),
-        cost=sum({row.call_id: row.cost for row in rows if row.cost}.values()),
+        cost=sum(call.current_cost for call in calls.values()),
         is_truncated=len(rows) > MAX_ROWS,
     )
 

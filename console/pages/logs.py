@@ -4,7 +4,7 @@ Link to `url_of(CallRecord)` with any of these, each an exact match: `agent`, `u
 `connector`, `outcome` (a `Status`), `error_code` and `id` (of a trace or a call). With `user` or
 `since`, it also takes `client` (a connection's id) and `group`. Link to `url_of(Event)`
 with `subject`, `actor`, `kind` (the start of an action) and `show=configuration`.
-Both take `since` and `until` (ISO times, UTC unless they name an offset; `until` is left out).
+Both take `since` and `until` (ISO times with an offset; `until` is left out).
 A trace is drawn at `url_of(CallRecord, "trace")`, with `id`, and a session at
 `url_of(CallRecord, "session")`, with `key`.
 """
@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from urllib.parse import urlencode
 
 from asgiref.sync import sync_to_async
+from django import forms
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
@@ -33,17 +34,25 @@ from unfold.paginator import InfinitePaginator
 from acl.callers import CLIENT_PREFIX
 from acl.sign_in.models import ClientConnection
 from audit.export import Format, export
+from audit.filters import EventFilter, LogFilter, TimeField
 from audit.models import CallRecord, Event
 from console import changes, session_timeline, traces
 from console.display import as_json, badge, link, visible
-from console.forms.logs import CallFilter, EventFilter, LogFilter, SessionQuery
 from console.navigation import url_of
 from console.pages.base import ConsoleAdmin, actor_of
+from console.time_zones import LocalTimeInput
+from gateway.calls.log import CallFilter, current_calls
+from runtime.actors import Actor
 
 _MEDIA_TYPES: dict[Format, str] = {
     "jsonl": "application/x-ndjson",
     "csv": "text/csv; charset=utf-8",
 }
+
+
+class SessionQuery(forms.Form):
+    key = forms.CharField()
+    until = TimeField(required=False)
 
 
 class FilteredByForm(ChangeList):
@@ -53,7 +62,9 @@ class FilteredByForm(ChangeList):
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Any]:
         log: Any = self.model_admin
         self.filter_form = form = log.filter_form(request.GET)
-        rows = self.root_queryset.defer(*log.deferred_fields).order_by("-timestamp", "-pk")
+        for name in ("since", "until"):
+            form.fields[name].widget = LocalTimeInput()
+        rows = log.listed(request).defer(*log.deferred_fields).order_by("-timestamp", "-pk")
         return rows.filter(form.condition()) if form.is_valid() else rows.none()
 
 
@@ -72,15 +83,18 @@ class LogAdmin(ConsoleAdmin):
         exports = (self.url(f"{form}/", form, download, form=form) for form in _MEDIA_TYPES)
         return [*exports, *super().get_urls()]
 
-    def readable(self, request: HttpRequest) -> QuerySet[Any]:
+    def listed(self, request: HttpRequest) -> QuerySet[Any]:
+        """The rows of the list, for someone who may open it."""
         if not self.has_view_permission(request):
             raise PermissionDenied
-        rows: QuerySet[Any] = self.get_queryset(request)
-        return rows
+        return self.rows_for(actor_of(request))
+
+    def rows_for(self, actor: Actor) -> QuerySet[Any]:
+        return actor.restrict(self.model.objects.all())
 
     def download(self, request: HttpRequest, form: Format) -> HttpResponseBase:
         """Export every row that the list would show with this filter."""
-        rows, chosen = self.readable(request), self.filter_form(request.GET)
+        rows, chosen = self.listed(request), self.filter_form(request.GET)
         if not chosen.is_valid():
             return redirect(f"{url_of(self.model)}?{request.GET.urlencode()}")
         filters = {name: str(value) for name, value in chosen.cleaned_data.items() if value}
@@ -122,8 +136,11 @@ class CallLogAdmin(LogAdmin):
             *super().get_urls(),
         ]
 
+    def rows_for(self, actor: Actor) -> QuerySet[Any]:
+        return current_calls(actor)
+
     def session_page(self, request: HttpRequest) -> HttpResponse:
-        records, asked = self.readable(request), SessionQuery(request.GET)
+        records, asked = self.listed(request), SessionQuery(request.GET)
         events = actor_of(request).restrict(Event.objects.all())
         if not (
             asked.is_valid()
@@ -134,7 +151,7 @@ class CallLogAdmin(LogAdmin):
 
     def trace_page(self, request: HttpRequest) -> HttpResponse:
         trace_id = request.GET.get("id", "")
-        records = self.readable(request).filter(trace_id=trace_id)
+        records = self.listed(request).filter(trace_id=trace_id)
         timeline = traces.timeline(records, actor_of(request).restrict(Event.objects.all()))
         if timeline is None:
             raise Http404
@@ -193,9 +210,9 @@ class CallLogAdmin(LogAdmin):
         return _short(record.tool_name)
 
     @admin.display(description=_("Outcome"))
-    def outcome(self, record: CallRecord) -> str:
+    def outcome(self, record: Any) -> str:
         code = format_html('<p class="text-xs">{}</p>', record.error_code)
-        return format_html("<div>{}{}</div>", badge(record.status), code)
+        return format_html("<div>{}{}</div>", badge(record.current_status), code)
 
     @admin.display(description=_("Labels"))
     def labels(self, record: CallRecord) -> str:

@@ -19,6 +19,8 @@ register = template.Library()
 register.filter(display.visible)
 register.filter(display.as_json)
 register.filter(display.badge)
+register.filter(display.user_name)
+register.filter(display.user_of)
 register.filter(key_name)
 
 

@@ -1,48 +1,41 @@
-"""The filters above each log. Each is an exact match or a range, so that an index can be used."""
+"""The call log as people read it: one row for each call as it now stands, and its filters."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any, ClassVar
+from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 from django import forms
-from django.db.models import Q
+from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models.functions import Coalesce
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from audit.models import CONFIGURATION, Status
+from approvals.models import Ticket, TicketState
+from audit.filters import UNFINISHED, LogFilter, latest_rows
+from audit.models import CallRecord, Status
 from audit.rollups import FAILED, FINISHED
-from console.forms.base import DateTimeField
+from gateway.models import PENDING, Call, State
+from runtime.actors import Actor
+
+# The filter for running calls looks this far back for streams, which only the log knows of.
+_LONGEST_STREAM = timedelta(days=1)
 
 
-class _TimeLimitField(DateTimeField):
-    def to_python(self, value: Any) -> datetime | None:
-        try:
-            return (moment := super().to_python(value)) and moment.astimezone(UTC)
-        except OverflowError:
-            raise forms.ValidationError(self.error_messages["invalid"]) from None
+def current_calls(actor: Actor) -> QuerySet[CallRecord]:
+    """The latest row of each call that the actor may see, with `current_cost` and `current_status`.
 
-    def prepare_value(self, value: Any) -> Any:
-        """Drop the offset, because a browser clears a time that has one, and with it the filter."""
-        with suppress(forms.ValidationError):
-            if moment := self.to_python(value):
-                return moment.replace(tzinfo=None).isoformat(timespec="seconds")
-        return value
-
-
-class LogFilter(forms.Form):
-    lookups: ClassVar[dict[str, str]] = {"since": "timestamp__gte", "until": "timestamp__lt"}
-
-    since = _TimeLimitField(label=_("From (UTC)"), required=False)
-    until = _TimeLimitField(label=_("Before (UTC)"), required=False)
-
-    def condition(self) -> Q:
-        return Q(*(self.match(name, value) for name, value in self.cleaned_data.items() if value))
-
-    def match(self, name: str, value: Any) -> Q:
-        return Q((self.lookups.get(name, name), value))
+    A waiting call gets no row when it is approved or started, so its status is the stored call's.
+    """
+    stored = Call.objects.filter(pk=OuterRef("call_id"), state__in=PENDING).order_by()
+    waiting = When(status__in=UNFINISHED, then=Coalesce(Subquery(stored.values("state")), "status"))
+    rows = latest_rows(actor.restrict(CallRecord.objects.all()))
+    return rows.annotate(current_status=Case(waiting, default="status"))
 
 
 class CallFilter(LogFilter):
+    """Its condition is for the rows that `current_calls` gives."""
+
     lookups = {
         **LogFilter.lookups,
         "agent": "agent_name",
@@ -90,29 +83,22 @@ class CallFilter(LogFilter):
             return Q(narrowing__contains={"sign_in": sign_in})
         if name == "outcome" and value in ("finished", "failed"):
             return FINISHED if value == "finished" else FAILED
+        if name == "outcome" and value in UNFINISHED:
+            return Q(call_id__in=_unfinished_ids(value), status__in=UNFINISHED)
         if name == "id":
             with suppress(ValueError):
                 return Q(call_id=UUID(value)) | Q(trace_id=value)
         return super().match(name, value)
 
 
-class EventFilter(LogFilter):
-    lookups = {**LogFilter.lookups, "kind": "action__startswith"}
-    field_order = ["subject", "actor", "kind", "show"]
-
-    subject = forms.CharField(label=_("Subject"), required=False)
-    actor = forms.CharField(label=_("Actor"), required=False)
-    kind = forms.CharField(label=_("Action starts with"), required=False)
-    show = forms.ChoiceField(
-        label=_("Show"),
-        required=False,
-        choices=[("", _("Everything")), ("configuration", _("Configuration history"))],
-    )
-
-    def match(self, name: str, value: Any) -> Q:
-        return CONFIGURATION if name == "show" else super().match(name, value)
-
-
-class SessionQuery(forms.Form):
-    key = forms.CharField()
-    until = _TimeLimitField(required=False)
+def _unfinished_ids(status: str) -> Any:
+    """Nearly all rows with such a status are of calls that have ended, so the log is not read."""
+    if status == Status.AWAITING_APPROVAL:
+        return Ticket.objects.filter(state=TicketState.OPEN).values("pk")
+    if status == Status.QUEUED:
+        return Call.objects.filter(state=State.QUEUED).values("pk")
+    started = Call.objects.filter(state=State.RUNNING, deferred=True).order_by()
+    since = timezone.now() - _LONGEST_STREAM
+    streams = latest_rows(CallRecord.objects.filter(status=Status.RUNNING, timestamp__gt=since))
+    # Given a list, Postgres knows how few they are.
+    return [*started.values_list("pk", flat=True), *streams.values_list("call_id", flat=True)]
