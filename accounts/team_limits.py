@@ -13,7 +13,7 @@ from yarl import URL
 from accounts.team_rights import Right, connectors_with
 from registry import names
 from registry.models import Capability, Connector
-from registry.specs import CapabilitySpec, ConnectorSpec
+from registry.specs import NAMED_READ_KEYS, CapabilitySpec, ConnectorSpec
 from runtime.actors import Actor, Forbidden
 
 _RESTRICTIONS = ("require_approval", "label", "redact", "redact_fields", "hook")
@@ -68,11 +68,12 @@ def _check_capabilities(
     own_groups = set(user.groups.values_list("name", flat=True))
     for spec, old in revisions:
         before = old and old.spec()
-        # The gateway makes a confirming read whatever the rules say.
-        confirm = spec.confirm if before is None or spec.confirm != before.confirm else None
-        if confirm and confirm.capability not in own:
-            message = _("Name a read on a connector that you manage.")
-            raise Forbidden(message, ("confirm", "capability"))
+        # The gateway makes these reads whatever the rules say.
+        for key in NAMED_READ_KEYS:
+            read = getattr(spec, key)
+            if read and read != getattr(before, key, None) and read.capability not in own:
+                message = _("Name a read on a connector that you manage.")
+                raise Forbidden(message, (key, "capability"))
         added_groups = _approval_groups(spec) - _approval_groups(before)
         if added_groups & own_groups and spec.connector not in approved:
             message = _("You cannot name a group of your own without the right to approve here.")

@@ -2,15 +2,16 @@
 
 from uuid import UUID
 
-from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import F
 from django.db.models.functions import Now
 from django.dispatch import Signal
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.actors import PersonActor
+from approvals import quorum
+from approvals.eligibility import accounts_of, eligible_for, is_on_behalf_of
 from approvals.models import UNMET, Ticket, TicketRequirement, TicketState
 from audit.masking import mask_text
 from audit.writer import record_event
@@ -46,6 +47,7 @@ def decide(
             raise ConfigError(_("There is no ticket %s.") % ticket_id)
         if error := decision_error(ticket, actor, by_user=by_user):
             raise error
+        _drop_lapsed_votes(ticket)
         ticket.votes.create(
             person=actor.user, username=actor.name, approve=approve, comment=comment
         )
@@ -55,7 +57,7 @@ def decide(
         if not approve:
             _close(ticket, TicketState.REJECTED)
             return ticket
-        _eligible_for(ticket, actor, by_user).update(approvals=F("approvals") + 1)
+        eligible_for(ticket, actor, by_user).update(approvals=F("approvals") + 1)
         if not ticket.requirements.filter(UNMET).exists():
             _close(ticket, TicketState.APPROVED)
     return ticket
@@ -65,7 +67,7 @@ def decision_error(
     ticket: Ticket, actor: PersonActor, *, by_user: bool = False
 ) -> ConfigError | None:
     """The reason why this person cannot decide this ticket now, if there is one."""
-    if not _eligible_for(ticket, actor, by_user).exists():
+    if not eligible_for(ticket, actor, by_user).exists():
         of_approvers = ticket.requirements.filter(by_user=False)
         groups = dict.fromkeys(name for one in of_approvers for name in one.deciding_groups)
         if by_user or not groups:
@@ -83,25 +85,9 @@ def decision_error(
     return None
 
 
-def _eligible_for(ticket: Ticket, actor: PersonActor, by_user: bool) -> QuerySet[TicketRequirement]:
-    return actor.restrict(ticket.requirements.all(), "confirm" if by_user else "decide")
-
-
 def may_see_unmasked(ticket: Ticket, actor: PersonActor) -> bool:
     """Only someone who may decide a ticket, or could while it was open, needs the real values."""
     return actor.may_on("decide", ticket) and not is_on_behalf_of(ticket, actor.user)
-
-
-def is_on_behalf_of(ticket: Ticket, person: User) -> bool:
-    usernames = accounts_of(person).values_list("username", flat=True)
-    own_names = {name.casefold() for name in (*usernames, person.email) if name}
-    return bool(own_names & {ticket.user.strip().casefold(), ticket.user_hint.strip().casefold()})
-
-
-def accounts_of(person: User) -> QuerySet[User]:
-    """Accounts that share a mail address count as one person."""
-    same_address = Q(email__iexact=person.email) if person.email else Q()
-    return User.objects.filter(Q(pk=person.pk) | same_address)
 
 
 def cancel(ticket_id: UUID | str, *, actor: Actor) -> None:
@@ -120,6 +106,15 @@ def expire_overdue() -> None:
         for ticket in overdue.select_for_update(skip_locked=True)[:500]:
             record_event(GATEWAY, "ticket.expire", str(ticket.pk))
             _close(ticket, TicketState.EXPIRED)
+
+
+def _drop_lapsed_votes(ticket: Ticket) -> None:
+    """The event log keeps them. A person who gets the right back may decide again."""
+    standing = quorum.standing(ticket)
+    TicketRequirement.objects.bulk_update(standing.requirements, ["approvals"])
+    for vote in standing.lapsed:
+        record_event(GATEWAY, "ticket.drop_vote", str(ticket.pk), person=vote.username)
+        vote.delete()
 
 
 def _close(ticket: Ticket, state: TicketState) -> None:

@@ -31,6 +31,8 @@ class Ticket(Owned):
     session_id = models.TextField()
     trace_id = models.TextField()
     encrypted_arguments = models.TextField()
+    # The arguments as the audit log has them. The inbox shows and searches only these.
+    masked_arguments = models.JSONField(null=True)
     # Its session's labels when it opened, each with the id and the capability of the call that
     # brought it.
     labels = models.JSONField(default=dict)
@@ -67,7 +69,7 @@ class TicketRequirement(InternalModel):
     by_user = models.BooleanField()
     groups = models.JSONField()
     quorum = models.PositiveIntegerField()
-    # How many people have approved who were eligible for it when they did.
+    # How many eligible people had approved at the last decision. `quorum.standing` counts again.
     approvals = models.PositiveIntegerField()
 
     class Meta(InternalModel.Meta):

@@ -25,6 +25,10 @@ Priority = Literal["high", "normal", "low"]
 MODEL_INTERFACES = ("execute", "mcp")
 # The interface of the read that checks whether a write took effect.
 CONFIRM = "confirm"
+# The interface of the read whose result a ticket shows.
+CONTEXT = "context"
+# The reads that a capability names. The gateway makes them on the operator's authority.
+NAMED_READS = (CONFIRM, CONTEXT)
 # The interface of a trial call, which a person makes from the console as an agent. A trial uses
 # none of the agent's keys, so its key id is this prefix and the person's name.
 TRIAL = "console"

@@ -90,6 +90,16 @@ class Confirm(Spec):
     expect: Path = Field(description="JMESPath over its reply and args; true confirms the write.")
 
 
+class Context(Spec):
+    capability: Name = Field(description="A read whose result the call's ticket shows.")
+    arguments: dict[str, Path] = Field({}, description="JMESPath over args.")
+    show: Path | None = Field(None, description="JMESPath to the part of its result to show.")
+
+
+# The keys of a capability that name a read, which the gateway makes on the operator's authority.
+NAMED_READ_KEYS = ("confirm", "context")
+
+
 class Imported(Spec):
     """What an import wrote, so that the next one can tell an operator's edits from its own."""
 
@@ -116,6 +126,7 @@ class CapabilitySpec(Entry, Operation):
     )
     sensitive: bool = Field(False, description="Every call needs a person's approval.")
     approval: Approval | None = None
+    context: Context | None = None
     mode: Literal["sync", "async"] = "sync"
     timeout_ms: Count | None = Field(
         None, description="For all attempts together. By default 10 s; 10 min in the background."

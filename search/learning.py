@@ -25,7 +25,8 @@ _FOLLOW_UP_CALLS = f"""
         AND routed.created_at
             BETWEEN call.timestamp - interval '{FOLLOW_UP_WINDOW}' AND call.timestamp
     JOIN acl_agent agent ON agent.id = routed.agent_id AND agent.name = call.agent_name
-    WHERE call.id > %s AND call.id <= %s AND call.connector <> '' AND call.door <> 'confirm'
+    WHERE call.id > %s AND call.id <= %s AND call.connector <> ''
+        AND call.door NOT IN ('confirm', 'context')
         AND call.status IN ('ok', 'error', 'unknown') AND call.error_code IN (
             '', 'VALIDATION_ERROR', 'UNSAFE_ARGUMENT',
             'UPSTREAM_ERROR', 'TIMEOUT', 'OUTCOME_UNKNOWN'

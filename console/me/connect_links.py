@@ -13,7 +13,9 @@ from acl.models import Agent
 from connectors.base import AccountAuth
 from console.pages.base import current_config
 from gateway.snapshot import Snapshot
+from registry.catalogue import Tool
 from registry.models import Connector
+from registry.specs import NAMED_READ_KEYS
 from runtime.actors import Forbidden
 from runtime.errors import ConfigError
 
@@ -88,10 +90,18 @@ def _may_call(
     )
     tools = snapshot.catalogue.tools.values()
     own = {tool.name for tool in tools if tool.source.connector_id == connector.pk}
-    # A write's `confirm` check needs no rule of its own, and may read from another connector.
+    # A `confirm` or `context` read needs no rule of its own, and may read from another connector.
     return any(
         tool.enabled
         and index.matches(roles, None, tool.name, tool.effect).for_groups(groups).allows
         for tool in tools
-        if tool.name in own or tool.source.settings.get("confirm", {}).get("capability") in own
+        if tool.name in own
+        or any(
+            tool.source.settings.get(key, {}).get("capability") in own for key in NAMED_READ_KEYS
+        )
     )
+
+
+def _named_reads(tool: Tool) -> list[str]:
+    settings = tool.source.settings
+    return [settings[key]["capability"] for key in NAMED_READ_KEYS if settings.get(key)]

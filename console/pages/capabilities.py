@@ -81,7 +81,7 @@ class CapabilityAdmin(ConfigObjectAdmin):
             *("tool", "uri", "uri_template", "prompt", "input_schema"),
         ],
         folded={
-            _("Approval"): ["sensitive", "approval"],
+            _("Approval"): ["sensitive", "approval", "context"],
             _("Arguments"): ["aliases", "fixed", "resources"],
             _("Sending"): ["effect", "mode", "timeout_ms", "retry"],
             _("Limits and cost"): ["cost", "max_calls_per_trace", "rate_limit"],

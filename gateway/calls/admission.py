@@ -140,6 +140,7 @@ def _ticket_rows(call: Invocation, stored: Call) -> dict[Any, list[Row]]:
         "session_id": call.session_id,
         "trace_id": call.trace_id,
         "encrypted_arguments": stored.encrypted_arguments,
+        "masked_arguments": stored.record["input_args"],
         "labels": {label: origin._asdict() for label, origin in call.labels.items()},
         "created_at": stored.created_at,
         "expires_at": stored.start_by,

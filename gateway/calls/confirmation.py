@@ -5,20 +5,18 @@ Any other check could be met by another write. It proves this one only if it was
 this write was sent, and no other write with the same check has overlapped or followed it.
 """
 
-from contextlib import nullcontext
-from dataclasses import replace
 from datetime import timedelta
 from enum import Enum, auto
+from functools import partial
 from time import monotonic
 from typing import Any
 
-from gateway import audit_rows, outcomes
-from gateway.checks import rate_limits, sequence
-from gateway.execution import executor
-from gateway.execution.circuit_breaker import ConnectorGuard, guard_of
-from gateway.invocation import CONFIRM, Invocation, Request
+from gateway import outcomes
+from gateway.calls import named_reads
+from gateway.execution.circuit_breaker import ConnectorGuard
+from gateway.invocation import CONFIRM, Invocation
 from gateway.models import Call
-from gateway.outcomes import Code, Execution, Outcome
+from gateway.outcomes import Outcome
 from registry.specs import Confirm
 from runtime import jmespaths, jsontext, keyring, postgres
 from runtime.errors import BackendUnavailable
@@ -63,7 +61,7 @@ async def check_before_sending(write: Invocation, stored: Call, guard: Connector
     if specific or arguments is None:
         return
     began = monotonic()
-    seen = await _read(write, confirm, arguments, guard)
+    seen = await named_reads.read(write, CONFIRM, confirm.capability, arguments, guard)
     was_unmet = _is_unmet(confirm.expect, seen, write.arguments)
     age = timedelta(seconds=monotonic() - began) if was_unmet else None
     read = jsontext.sorted_dumps([confirm.capability, arguments])
@@ -77,7 +75,7 @@ async def check(write: Invocation, confirm: Confirm, stored: Call, result: Any) 
     if arguments is None or not (specific or stored.unmet_at):
         return Finding.INCONCLUSIVE
     try:
-        seen = await _read(write, confirm, arguments)
+        seen = await named_reads.read(write, CONFIRM, confirm.capability, arguments)
         # Asked after the read, so that it counts every write that the read could have seen.
         if not (specific or await postgres.rows(_IS_ALONE, stored.id)):
             return Finding.INCONCLUSIVE
@@ -104,16 +102,10 @@ def result_in(outcome: Outcome) -> Any:
 def _arguments(
     write: Invocation, confirm: Confirm, result: Any
 ) -> tuple[dict[str, Any] | None, bool]:
-    """The check's arguments, and whether they are specific to this call.
-
-    They are None if one is missing, since the check could then match some other write.
-    """
-
-    def picked(**facts: Any) -> dict[str, Any]:
-        return {name: jmespaths.pick(path, facts) for name, path in confirm.arguments.items()}
-
-    given = picked(args=write.arguments, result=result, call_id=write.call_id)
-    return None if None in given.values() else given, given != picked(args=write.arguments)
+    """The check's arguments, or None if one is missing, and whether they are this call's alone."""
+    picked = partial(named_reads.pick_arguments, confirm.arguments, args=write.arguments)
+    given = picked(result=result, call_id=write.call_id)
+    return given, given != picked()
 
 
 def _is_met(expect: str, data: Any, arguments: Any) -> bool:
@@ -130,42 +122,3 @@ def _is_unmet(expect: str, seen: Outcome, arguments: Any) -> bool:
         reply = _Reply(seen.data, args=arguments)
         return not jmespaths.pick(expect, reply) and reply.was_read
     return isinstance(seen.data, list) and not jmespaths.pick(expect, seen.data)
-
-
-async def _read(
-    write: Invocation,
-    confirm: Confirm,
-    arguments: dict[str, Any],
-    held: ConnectorGuard | None = None,
-) -> Outcome:
-    """Run the check's read on the operator's authority. The write's permit is for `held`."""
-    request = Request(
-        CONFIRM,
-        confirm.capability,
-        arguments,
-        trace_id=write.trace_id,
-        parent_call_id=write.call_id,
-        session_id=write.session_id,
-        user_hint=write.user_id,
-    )
-    check = Invocation.start(write.snapshot, replace(write.caller, delegation=None), request)
-    check.checks = sequence.run(check)
-    execution = await _send(check, held)
-    execution.outcome.metadata = check.metadata()
-    await audit_rows.commit(check, execution, cost=0)
-    return execution.outcome
-
-
-async def _send(check: Invocation, held: ConnectorGuard | None) -> Execution:
-    if failure := check.checks.failure:
-        return Execution(failure.outcome())
-    if dropped := check.checks.dropped:
-        message = f"The check has no argument {dropped[0]}."
-        return Execution(outcomes.failure(Code.VALIDATION_ERROR, message))
-    if refusal := await rate_limits.take_tokens(check):
-        return Execution(refusal)
-    guard = guard_of(check.tool.connector)
-    if not (permit := nullcontext() if guard is held else guard.acquire()):
-        return Execution(guard.refusal())
-    with permit:
-        return await executor.execute(check, guard)

@@ -12,7 +12,7 @@ from acl.callers import Caller
 from acl.models import Allowance
 from acl.sign_in import callers as sign_in
 from gateway import outcomes
-from gateway.invocation import CONFIRM, Invocation
+from gateway.invocation import NAMED_READS, Invocation
 from gateway.outcomes import Code, Outcome
 from registry.catalogue import CompiledConnector
 
@@ -39,7 +39,7 @@ async def choose(call: Invocation) -> Outcome | None:
     """Set `call.account` to the account as it is now, or return the refusal if there is none."""
     caller, connector = call.caller, call.tool.connector
     account = await find(caller, connector)
-    if account is None or (call.request.interface == CONFIRM and not await _still_acts(call)):
+    if account is None or (call.request.interface in NAMED_READS and not await _still_acts(call)):
         return connect_required(caller, connector)
     call.account = account
     return None

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from acl import decision
 from acl.decision import Decision, Evaluator
 from gateway import outcomes
-from gateway.invocation import CONFIRM, CheckResult, Failure, Invocation
+from gateway.invocation import NAMED_READS, CheckResult, Failure, Invocation
 from gateway.outcomes import NO_DATA, Code, Outcome
 from gateway.remote_agents.routes import target_of
 from registry import names
@@ -25,8 +25,8 @@ def check_name(call: Invocation) -> CheckResult:
     request, caller = call.request, call.caller
     name, named = _resolve(call)
     tool = named if named and named.enabled else None
-    if request.interface == CONFIRM:
-        return _check_confirm(name, tool)
+    if request.interface in NAMED_READS:
+        return _check_named_read(request.interface, name, tool)
 
     decided = _authorize(call, name, tool)
     allowed = tool if decided.allowed else None
@@ -55,7 +55,7 @@ def check_conditions(
     tool, arguments = result.tool, result.arguments
     assert tool
     assert arguments is not None
-    if call.request.interface == CONFIRM:
+    if call.request.interface in NAMED_READS:
         return result
     evaluate = evaluate or decision.condition_evaluator(
         call.caller, call.roles, tool, arguments, call.labels
@@ -88,12 +88,12 @@ def _resolve(call: Invocation) -> tuple[str, Tool | None]:
     return name, catalogue.tools.get(name)
 
 
-def _check_confirm(name: str, tool: Tool | None) -> CheckResult:
-    """A `confirm` check runs on the operator's authority, so no rule applies to it."""
+def _check_named_read(key: str, name: str, tool: Tool | None) -> CheckResult:
+    """A `confirm` or `context` read runs on the operator's authority, so no rule applies to it."""
     if tool and tool.effect == "read":
-        return CheckResult(name, tool, tool, rule="(confirm)")
-    outcome = partial(outcomes.failure, Code.NOT_FOUND, "A confirm check needs an enabled read.")
-    return CheckResult(name, tool, rule="(confirm)", failure=Failure(Code.NOT_FOUND, outcome))
+        return CheckResult(name, tool, tool, rule=f"({key})")
+    outcome = partial(outcomes.failure, Code.NOT_FOUND, f"'{key}' needs an enabled read.")
+    return CheckResult(name, tool, rule=f"({key})", failure=Failure(Code.NOT_FOUND, outcome))
 
 
 def _authorize(call: Invocation, name: str, tool: Tool | None) -> Decision:

@@ -58,11 +58,16 @@ class CallFiles(Files):
             raise PerhapsSent(str(error), transient=False) from None
 
 
+def references_in(encoded: bytes) -> set[str]:
+    """The references to files in a JSON text."""
+    found = _REFERENCE.findall(encoded) if _PREFIX in encoded else ()
+    return {reference.decode() for reference in found}
+
+
 async def files_for(call: Invocation) -> Files:
     """Raises `Refusal` if an argument refers to a file that the caller does not have."""
-    if _PREFIX not in (encoded := call.encoded_arguments):
+    if not (references := references_in(call.encoded_arguments)):
         return CallFiles(call, {})
-    references = {reference.decode() for reference in _REFERENCE.findall(encoded)}
     if len(references) > MAX_FILES:
         raise Refusal(Code.TOO_LARGE, f"A call may name at most {MAX_FILES} files.")
     named = await release.find_blobs(call.snapshot, call.caller.naming(call.session_id), references)

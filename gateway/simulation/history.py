@@ -40,7 +40,7 @@ _CALLS = """
         starts_with(call.key_id, %(client_prefix)s), {columns}
     FROM audit_callrecord call LEFT JOIN held USING (id) {joins}
     WHERE call.timestamp >= %(since)s AND call.timestamp < %(until)s
-        AND call.door NOT IN ('confirm', 'console')
+        AND call.door NOT IN ('confirm', 'context', 'console')
         AND call.status <> 'replayed' AND call.tool_name <> ''
         AND call.error_code NOT IN ('BAD_REQUEST', 'VALIDATION_ERROR', 'UNSAFE_ARGUMENT')
         AND call.rule NOT IN ('(sender)', '(receiver)', '(context)')

@@ -95,6 +95,7 @@ def with_renames(
         "resources": values,
         "approval": expressions,
         "confirm": expressions,
+        "context": expressions,
         "input_schema": schema,
     }
     return {key: rewriters[key](entry[key]) for key in edited if key in rewriters}

@@ -23,7 +23,7 @@ def check_split_body(old: CapabilitySpec, new: CapabilitySpec, edited: Collectio
         *(f"'{key}'" for key, names in named.items() if whole in names),
         *(
             f"'{key}'"
-            for key in ("approval", "confirm")
+            for key in ("approval", "confirm", "context")
             if reads(old.model_dump_json(include={key}))
         ),
         *(f"the rule '{rule}'" for rule, when in conditions_on(new.name).items() if reads(when)),
