@@ -95,10 +95,7 @@ def _may_call(
         tool.enabled
         and index.matches(roles, None, tool.name, tool.effect).for_groups(groups).allows
         for tool in tools
-        if tool.name in own
-        or any(
-            tool.source.settings.get(key, {}).get("capability") in own for key in NAMED_READ_KEYS
-        )
+        if not own.isdisjoint([tool.name, *_named_reads(tool)])
     )
 
 
