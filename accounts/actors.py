@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.apps import apps
+from django.conf import settings
 from django.contrib.auth.models import Group, User
 from django.db.models import Exists, Model, OuterRef, Q, QuerySet
+from django.utils.translation import gettext as _
 
 from accounts import team_limits, team_rights
+from accounts.models import PersonalToken, Scope
 from accounts.providers.models import IdentityProvider
 from audit.models import CallRecord, Rollup
-from runtime.actors import Actor, Row
+from runtime.actors import Actor, Forbidden, Row
 
 _TICKET_VERBS = ("decide", "confirm")
+# The models that decide who people are and what they may do. No permission covers them.
+_ABOUT_PEOPLE = (User, Group, IdentityProvider)
 
 
 class PersonActor(Actor):
@@ -24,7 +29,7 @@ class PersonActor(Actor):
     def may(self, verb: str, model: type[Model]) -> bool:
         if verb in _TICKET_VERBS:  # Each ticket says who decides it.
             return False
-        if model in (User, Group, IdentityProvider):  # No permission covers these.
+        if model in _ABOUT_PEOPLE:
             return self.user.is_active and self.user.is_superuser
         meta = (CallRecord if model is Rollup else model)._meta
         verbs = ("view", "change") if verb == "view" else (verb,)
@@ -71,3 +76,49 @@ class PersonActor(Actor):
         of_teams = ticket.objects.filter(team_rights.row_filter(self.user, "decide", ticket))
         allowed |= Q(Exists(of_teams.filter(pk=OuterRef("ticket"))), groups=[], rule="")
         return Q(allowed, by_user=False)
+
+
+class TokenActor(PersonActor):
+    """A person who acts through a personal token, and may change only what its scopes cover.
+
+    Changes need to read, so the `read` scope is checked for each request and not here.
+    """
+
+    def __init__(self, token: PersonalToken, scopes: Sequence[str] = ()) -> None:
+        super().__init__(token.person)
+        self.token, self.scopes = token, scopes or token.scopes
+        self.has_host_access = settings.REACH_API_HOST_ACCESS and self.user.is_superuser
+
+    def audit_details(self) -> dict[str, str]:
+        return {"via": f"token {self.token.id}"}
+
+    def require_scope(self, scope: str) -> None:
+        if scope not in self.scopes:
+            raise Forbidden(_("This needs a token with the scope '%s'.") % scope)
+
+    def for_dry_run(self) -> Actor:
+        return TokenActor(self.token, Scope.values)
+
+    def may(self, verb: str, model: type[Model]) -> bool:
+        return self._in_scope(verb, model) and super().may(verb, model)
+
+    def restrict(self, rows: QuerySet[Row], verb: str = "view") -> QuerySet[Row]:
+        return super().restrict(rows, verb) if self._in_scope(verb, rows.model) else rows.none()
+
+    def check_entries(self, model: type[Model], revisions: Sequence[tuple[Any, Any]]) -> None:
+        self.require_scope(scope_for("change", model))
+        super().check_entries(model, revisions)
+
+    def _in_scope(self, verb: str, model: type[Model]) -> bool:
+        if verb == "confirm":  # An agent could hold its person's token, so this needs a browser.
+            return False
+        scope = scope_for(verb, model)
+        return scope == Scope.READ or scope in self.scopes
+
+
+def scope_for(verb: str, model: type[Model]) -> Scope:
+    if verb in ("view", "read"):
+        return Scope.READ
+    if verb in ("decide", "resolve"):
+        return Scope.APPROVE
+    return Scope.ADMIN if model in _ABOUT_PEOPLE else Scope.WRITE

@@ -1,4 +1,4 @@
-"""The records of deactivations and other changes to a person, and who needs a second factor."""
+"""Deactivations and other changes to a person, who needs a second factor, and personal tokens."""
 
 from django.conf import settings
 from django.contrib.auth.models import Group
@@ -40,3 +40,35 @@ class SecondFactorRequirement(InternalModel):
 
     def __str__(self) -> str:
         return str(self.group)
+
+
+class Scope(models.TextChoices):
+    READ = "read"
+    WRITE = "write"
+    APPROVE = "approve"
+    ADMIN = "admin"
+
+
+class PersonalToken(InternalModel):
+    """A person's credential for the operator API. Only its digest is kept.
+
+    A database trigger deletes a person's tokens when a `Deactivation` is added for them.
+    """
+
+    id = models.CharField(primary_key=True, max_length=16)
+    person = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="tokens")
+    name = models.TextField()
+    digest = models.CharField(max_length=64, unique=True)
+    scopes = models.JSONField()
+    # Whether the person gave a second factor in the login that made it.
+    has_second_factor = models.BooleanField()
+    created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField()
+    # This is updated at most once a minute.
+    last_used_at = models.DateTimeField(null=True)
+
+    class Meta(InternalModel.Meta):
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.name or self.id

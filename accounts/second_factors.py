@@ -140,6 +140,7 @@ def remove_all(person: User, *, actor: Actor) -> None:
     for kind in factors_of(person).values_list("type", flat=True):
         record_event(actor, "second_factor.remove", person.username, type=kind)
     Authenticator.objects.filter(user=person).delete()
+    person.tokens.update(has_second_factor=False)
 
 
 def _use_totp(factor: Any, code: str) -> bool:

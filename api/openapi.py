@@ -18,6 +18,7 @@ STREAMED = dict.fromkeys(EVERY_REPLY, _EVENTS)
 LISTING_ERRORS = dict.fromkeys([400, 401, 403, 503], Outcome)
 
 _REFERENCE = "#/components/schemas/{name}"
+_CREDENTIALS = {"bearer": "An agent's key, or a token.", "personalToken": "A personal token."}
 _types: set[type] = set()
 
 
@@ -74,8 +75,13 @@ def allow_anonymous(view: View) -> View:
 def add_components(result: dict[str, Any], **_: Any) -> dict[str, Any]:
     shapes = sorted(_types, key=lambda shape: shape.__name__)
     schemas = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)[1]
-    bearer = {"type": "http", "scheme": "bearer", "description": "An agent's key, or a token."}
-    result["components"] = {"schemas": schemas, "securitySchemes": {"bearer": bearer}}
+    if clashes := schemas.keys() & result["components"].setdefault("schemas", {}):
+        raise ValueError(f"Two schemas share each of these names: {clashes}")
+    result["components"]["schemas"] |= schemas
+    result["components"]["securitySchemes"] = {
+        name: {"type": "http", "scheme": "bearer", "description": description}
+        for name, description in _CREDENTIALS.items()
+    }
     for methods in result["paths"].values():
         for described in methods.values():
             if "requestBody" in described:

@@ -25,7 +25,7 @@ URL_CREDENTIALS = re.compile(r"://([^\s/?#@:]{0,256}+:[^\s/?#]{0,256})@")
 TOKEN = re.compile(
     r"""(?<![A-Za-z0-9])(?:
       eyJ[\w.-]{10,}+
-    | (?:rk_|sk[_-]|gh[opsu]_|github_pat_|xox[a-z]-|whsec_|AKIA|AIza)[\w-]{12,}+
+    | (?:rk_|sk[_-]|gh[opsu]_|(?:github|reach)_pat_|xox[a-z]-|whsec_|AKIA|AIza)[\w-]{12,}+
     | (?i:bearer)(?:\ {1,8}|%20)(?:[\w.~+/=-]{16,}+|[A-Za-z]{0,15}+[\d_~+/=-][\w.~+/=-]*+)
     | Basic\ (?![A-Za-z][a-z]*+\b(?![+/=]))[A-Za-z\d+/=]{8,}+
     )""",

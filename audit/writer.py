@@ -30,6 +30,8 @@ def event(actor: Actor | str, action: str, subject: str, **details: Any) -> Row:
     """The row of an event. The log cannot be edited later, so its credentials are masked."""
     if isinstance(reason := details.get("reason"), str):  # A reason is free text.
         details["reason"] = mask_text(reason)
+    if isinstance(actor, Actor):
+        details |= actor.audit_details()
     return {
         "timestamp": timezone.now(),
         "actor": str(actor),

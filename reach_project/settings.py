@@ -28,6 +28,7 @@ def _number(variable: str, default: int) -> int:
 REACH_PUBLIC_URL = (os.environ.get("REACH_PUBLIC_URL") or "http://127.0.0.1:8710").rstrip("/")
 REACH_EGRESS_ALLOW = os.environ.get("REACH_EGRESS_ALLOW", "").replace(",", " ").split()
 REACH_CLIENT_DOCUMENTS = os.environ.get("REACH_CLIENT_DOCUMENTS", "").lower() != "false"
+REACH_API_HOST_ACCESS = os.environ.get("REACH_API_HOST_ACCESS", "").lower() == "true"
 REACH_METRICS_TOKEN = os.environ.get("REACH_METRICS_TOKEN", "")
 REACH_MAX_REQUEST_BYTES = _number("REACH_MAX_REQUEST_BYTES", 4 * MIB)
 REACH_MAX_HEADER_BYTES = _number("REACH_MAX_HEADER_BYTES", 64 * 1024)

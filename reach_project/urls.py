@@ -11,6 +11,7 @@ urlpatterns = [
     # These come first, so that they replace the admin site's own login page.
     path("", include("console.login.urls")),
     path("admin/", include("console.urls")),
+    path("api/v1/", include("api.operator.urls")),
     path("openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
     path("docs", SpectacularSwaggerSplitView.as_view(url_name="schema")),
 ]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.core.exceptions import PermissionDenied
 from django.utils.translation import gettext as _
@@ -33,10 +33,21 @@ class Actor(ABC):
     # What the audit log calls this actor.
     name: str
     # Whether its manifests may use the environment, files and programs of the gateway's host.
-    has_host_access: ClassVar[bool] = False
+    has_host_access: bool = False
 
     def __str__(self) -> str:
         return self.name
+
+    def audit_details(self) -> dict[str, str]:
+        """What each of its events records about it, besides its name."""
+        return {}
+
+    def require_scope(self, scope: str) -> None:  # noqa: B027
+        """Raise `Forbidden` if it acts through a personal token that lacks this scope."""
+
+    def for_dry_run(self) -> Actor:
+        """The actor for changes that are certain to be rolled back, which need no scope."""
+        return self
 
     @abstractmethod
     def may(self, verb: str, model: type[Model]) -> bool:
@@ -74,7 +85,7 @@ class SystemActor(Actor):
     """The gateway itself, or someone at its local command line. It has every right."""
 
     name: str
-    has_host_access: ClassVar[bool] = True
+    has_host_access = True
 
     def may(self, verb: str, model: type[Model]) -> bool:
         return True

@@ -22,7 +22,7 @@ CHECK_AFTER = timedelta(minutes=45)
 # It is longer than the requests of one check can take, so a token is never sent twice at once.
 RETRY_AFTER = timedelta(minutes=3)
 # The relations from a person to what they can hold, apart from a browser session.
-HOLDINGS = ("client_connections", "allowances")
+HOLDINGS = ("client_connections", "allowances", "tokens")
 
 log = logging.getLogger(__name__)
 

@@ -26,7 +26,7 @@ def description(gateway):
 
 @pytest.fixture(scope="module")
 def api(description):
-    return schemathesis.openapi.from_dict(description)
+    return schemathesis.openapi.from_dict(description).exclude(path_regex="^/api/v1/")
 
 
 def check(world, case, **headers):

@@ -1,0 +1,1 @@
+"""The operator API, which acts as a person through the same actions as the console."""
