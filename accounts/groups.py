@@ -13,7 +13,7 @@ from accounts.models import SecondFactorRequirement
 from accounts.providers.specs import MAX_GROUP_NAME
 from accounts.team_rights import Right
 from audit.writer import record_event
-from registry.actions import VersionConflict, config_transaction
+from registry.actions import VersionConflict, changed_meanwhile, config_transaction, content_version
 from registry.models import Connector
 from registry.specs import Entry
 from runtime.actors import Actor, Forbidden
@@ -92,16 +92,16 @@ def create_group(name: str, permissions: Iterable[Permission], *, actor: Actor) 
         if not created:
             raise VersionConflict(_("'%s' already exists.") % name, ("name",))
         group.permissions.set(permissions)
-        record_event(actor, "group.create", name, before=None, after=_describe(group))
+        record_event(actor, "group.create", name, before=None, after=describe(group))
     return group
 
 
 def set_permissions(group: Group, permissions: Iterable[Permission], *, actor: Actor) -> None:
     actor.require("change", Group)
     with config_transaction():
-        before = _describe(group)
+        before = describe(group)
         group.permissions.set(permissions)
-        if (after := _describe(group)) != before:
+        if (after := describe(group)) != before:
             record_event(actor, "group.update", group.name, before=before, after=after)
 
 
@@ -112,12 +112,12 @@ def requires_second_factor(group: Group) -> bool:
 def set_second_factor(group: Group, *, required: bool, actor: Actor) -> None:
     actor.require("change", Group)
     with config_transaction():
-        before = _describe(group)
+        before = describe(group)
         if required:
             SecondFactorRequirement.objects.get_or_create(group=group)
         else:
             SecondFactorRequirement.objects.filter(group=group).delete()
-        if (after := _describe(group)) != before:
+        if (after := describe(group)) != before:
             record_event(actor, "group.update", group.name, before=before, after=after)
 
 
@@ -132,23 +132,52 @@ def set_rights(group: Group, rights: Mapping[Right, Iterable[str]], *, actor: Ac
     """Replace all of a team's rights on connectors."""
     actor.require("change", Group)
     with config_transaction():
-        before = _describe(group)
+        before = describe(group)
         group.groupobjectpermission_set.all().delete()
         for right, names in rights.items():
             connectors: Any = Connector.objects.filter(name__in=names)
             assign_perm(f"registry.{right}", group, connectors)
-        if (after := _describe(group)) != before:
+        if (after := describe(group)) != before:
             record_event(actor, "group.grant", group.name, before=before, after=after)
 
 
-def remove_group(group: Group, *, actor: Actor) -> None:
+def change_group(
+    group: Group,
+    permissions: Iterable[Permission],
+    rights: Mapping[Right, Iterable[str]],
+    *,
+    second_factor: bool,
+    actor: Actor,
+    version: str | None = None,
+) -> None:
+    """Replace all of a group's settings, if it still has `version`."""
+    actor.require("change", Group)
+    with config_transaction():
+        _check_version(group, version)
+        set_permissions(group, permissions, actor=actor)
+        set_second_factor(group, required=second_factor, actor=actor)
+        set_rights(group, rights, actor=actor)
+
+
+def remove_group(group: Group, *, actor: Actor, version: str | None = None) -> None:
     actor.require("delete", Group)
     if group.name in BUILT_IN:
         raise Forbidden(_("A built-in group cannot be deleted."))
     with config_transaction():
+        _check_version(group, version)
         _check_removal_widens_nothing(group)
-        record_event(actor, "group.remove", group.name, before=_describe(group), after=None)
+        record_event(actor, "group.remove", group.name, before=describe(group), after=None)
         group.delete()
+
+
+def version_of(group: Group) -> str:
+    """It leaves out the members, which are changed with each person."""
+    return content_version(describe(group) | {"members": None})
+
+
+def _check_version(group: Group, version: str | None) -> None:
+    if not Group.objects.filter(pk=group.pk).exists() or version not in (None, version_of(group)):
+        raise changed_meanwhile()
 
 
 def _check_removal_widens_nothing(group: Group) -> None:
@@ -161,7 +190,8 @@ def _check_removal_widens_nothing(group: Group) -> None:
         raise ConfigError(message % {"group": group.name, "entries": ", ".join(sorted(entries))})
 
 
-def _describe(group: Group) -> dict[str, Any]:
+def describe(group: Group) -> dict[str, Any]:
+    """A group's settings and members, as the audit log records them."""
     return {
         "name": group.name,
         "permissions": sorted(group.permissions.values_list("codename", flat=True)),

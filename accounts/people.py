@@ -4,16 +4,20 @@ from collections.abc import Iterable
 from typing import Any
 
 from axes.handlers.proxy import AxesProxyHandler
+from axes.models import AccessAttempt
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
+from django.db.models import Sum
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts import second_factors
 from accounts.groups import get_or_create_group
 from accounts.models import PersonChange
 from audit.writer import record_event
-from registry.actions import VersionConflict, config_transaction
+from registry.actions import VersionConflict, changed_meanwhile, config_transaction, content_version
 from runtime.actors import Actor
 from runtime.errors import ConfigError, did_you_mean
 
@@ -63,13 +67,16 @@ def change_person(
     active: bool,
     password: str,
     actor: Actor,
+    version: str | None = None,
 ) -> User:
-    """Replace a person's details. An empty password keeps the old one."""
+    """Replace a person's details, if they still have `version`. An empty password keeps the old."""
     actor.require("change", User)
     if name == actor.name and not (superuser and active):
         raise ConfigError(_("You would lock yourself out. Another superuser must do this."))
     with config_transaction():
         person = User.objects.get(username=name)
+        if version not in (None, version_of(person)):
+            raise changed_meanwhile()
         before = describe(person)
         person.email, person.is_superuser, person.is_active = email, superuser, active
         _validate(person)
@@ -97,6 +104,23 @@ def recover(person: User, password: str, *, actor: Actor) -> None:
         record_event(actor, "person.recover", name, before=before, after=describe(person))
 
 
+def lockouts_of(person: User) -> list[str]:
+    """The addresses from which the person is locked out, after too many failed logins."""
+    attempts = AccessAttempt.objects.filter(
+        username=person.username, attempt_time__gte=timezone.now() - settings.AXES_COOLOFF_TIME
+    )
+    by_address = attempts.values("ip_address").annotate(failures=Sum("failures_since_start"))
+    locked = by_address.filter(failures__gte=settings.AXES_FAILURE_LIMIT)
+    return sorted(str(one["ip_address"]) for one in locked)
+
+
+def lift_lockout(person: User, *, actor: Actor) -> None:
+    actor.require("change", User)
+    with config_transaction():
+        AxesProxyHandler.reset_attempts(username=person.username)
+        record_event(actor, "person.unlock", person.username)
+
+
 def describe(person: User) -> dict[str, Any]:
     """A person's details, as the audit log records them."""
     return {
@@ -106,6 +130,10 @@ def describe(person: User) -> dict[str, Any]:
         "superuser": person.is_superuser,
         "groups": sorted(group.name for group in person.groups.all()),
     }
+
+
+def version_of(person: User) -> str:
+    return content_version(describe(person))
 
 
 def _validate(person: User) -> None:

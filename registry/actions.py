@@ -7,6 +7,7 @@ Version 0 means that the object must not exist yet, and None accepts any version
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from django.db import transaction
@@ -264,6 +265,11 @@ def _check_version(name: str, stored: ConfigObject | None, version: int | None) 
         raise VersionConflict(_("'%s' already exists.") % name, ("name",))
     if version not in (None, stored.version if stored else 0):
         raise changed_meanwhile()
+
+
+def content_version(content: Any) -> str:
+    """The version of something that has no version number: a digest of what it holds."""
+    return sha256(jsontext.sorted_dumps(content)).hexdigest()[:16]
 
 
 def changed_meanwhile() -> VersionConflict:

@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from accounts import second_factors
 from console.me.base import render_page
+from console.submissions import shown_once
 from runtime import keyring
 
 _TOTP_SECRET = "new_totp_secret"
@@ -39,7 +40,7 @@ def add_factor(request: HttpRequest, person: User) -> tuple[str, list[str]]:
 def recovery_codes_page(request: HttpRequest, codes: list[str], next_url: str) -> HttpResponse:
     grouped = [" ".join(code[at : at + 4] for at in range(0, len(code), 4)) for code in codes]
     title = _("Your recovery codes")
-    return render_page(request, "recovery_codes", title, codes=grouped, next=next_url)
+    return shown_once(render_page(request, "recovery_codes", title, codes=grouped, next=next_url))
 
 
 def _totp_secret(request: HttpRequest) -> str:

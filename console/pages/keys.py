@@ -16,11 +16,10 @@ from django.views.decorators.http import require_POST
 
 from acl.actions import create_key, reveal_callback_secret, revoke_key
 from acl.models import Agent, Key
-from audit.models import Event
 from console.display import badge
 from console.forms.base import ConsoleForm, DateTimeField
 from console.pages.base import ConsoleAdmin, actor_of, posted
-from registry.actions import config_transaction
+from console.submissions import shown_once
 
 
 def sign_in_agents() -> QuerySet[Agent]:
@@ -34,9 +33,6 @@ class KeyForm(ConsoleForm):
     agent = forms.ModelChoiceField(Agent.objects.all(), to_field_name="name", label=_("Agent"))
     expires_at = DateTimeField(
         required=False, label=_("Expires"), help_text=_("In UTC. Leave it blank for never.")
-    )
-    opened_at = forms.DateTimeField(
-        initial=lambda: timezone.now().isoformat(), widget=forms.HiddenInput
     )
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -73,15 +69,9 @@ class KeyAdmin(ConsoleAdmin):
         form = KeyForm(posted(request), initial={"agent": request.GET.get("agent")})
 
         def create() -> HttpResponse:
-            terms, actor = dict(form.cleaned_data), actor_of(request)
-            since = Event.objects.filter(timestamp__gte=terms.pop("opened_at"), actor=actor)
-            with config_transaction():
-                if since.filter(action="key.create", subject=terms["agent"].name).exists():
-                    again = _("That key was already created, and cannot be shown again.")
-                    return self.done(request, str(again))
-                key, text = create_key(**terms, actor=actor)
-            # The key is shown in this response, because a redirect would have to store it.
-            return self.page(request, "new_key", key, text=text, url=settings.REACH_PUBLIC_URL)
+            key, text = create_key(**form.cleaned_data, actor=actor_of(request))
+            url = settings.REACH_PUBLIC_URL
+            return shown_once(self.page(request, "new_key", key, text=text, url=url))
 
         return self.form_page(request, form, create, verb=_("Create key"))
 

@@ -10,10 +10,10 @@ from django.contrib.auth.models import Group, Permission, User
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
+from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from accounts import groups, second_factors
-from accounts.people import change_person, create_person, describe
+from accounts import groups, people, second_factors
 from accounts.providers.actions import link, unlink
 from accounts.providers.models import IdentityProvider, identity_of, valid_until
 from accounts.team_rights import Right
@@ -23,6 +23,8 @@ from console.navigation import title_of, url_of
 from console.pages.base import ConsoleAdmin, actor_of, posted
 from registry.actions import config_transaction
 from registry.models import Connector
+
+MEMBERS_SHOWN = 50
 
 RIGHTS = {
     Right.READ: (_("May read"), _("Their capabilities, calls and tickets, and secrets' names.")),
@@ -63,6 +65,7 @@ class PersonForm(ConsoleForm):
 
 
 class ExistingPersonForm(PersonForm):
+    version = forms.CharField(widget=forms.HiddenInput)
     name = forms.CharField(label=_("Name"), disabled=True)
     password = password_field(
         label=_("New password"), required=False, help_text=_("Leave it blank to keep the old one.")
@@ -96,6 +99,7 @@ class PermissionsField(forms.ModelMultipleChoiceField):  # type: ignore[type-arg
 
 
 class GroupForm(ConsoleForm):
+    version = forms.CharField(widget=forms.HiddenInput, required=False)
     name = forms.CharField(
         label=_("Name"), help_text=_("Members decide the tickets of capabilities that name it.")
     )
@@ -150,7 +154,7 @@ class PersonAdmin(ConsoleAdmin):
         form = PersonForm(posted(request))
 
         def save() -> HttpResponse:
-            person = create_person(**form.cleaned_data, actor=actor_of(request))
+            person = people.create_person(**form.cleaned_data, actor=actor_of(request))
             return self.done(request, _("Added %s.") % person)
 
         return self.form_page(request, form, save, title=_("Add a person"))
@@ -162,10 +166,14 @@ class PersonAdmin(ConsoleAdmin):
         if "remove_factors" in request.POST:
             second_factors.remove_all(obj, actor=actor_of(request))
             return self.done(request, _("Saved %s.") % obj, obj)
-        form = ExistingPersonForm(posted(request), initial=describe(obj))
+        if "unlock" in request.POST:
+            people.lift_lockout(obj, actor=actor_of(request))
+            return self.done(request, _("%s can log in again.") % obj, obj)
+        initial = people.describe(obj) | {"version": people.version_of(obj)}
+        form = ExistingPersonForm(posted(request), initial=initial)
 
         def save() -> HttpResponse:
-            person = change_person(**form.cleaned_data, actor=actor_of(request))
+            person = people.change_person(**form.cleaned_data, actor=actor_of(request))
             update_session_auth_hash(request, person)
             return self.done(request, _("Saved %s.") % person)
 
@@ -174,6 +182,7 @@ class PersonAdmin(ConsoleAdmin):
             "is_paused": valid_until(obj) <= time.time(),
             "has_providers": IdentityProvider.objects.exists(),
             "factors": second_factors.factors_of(obj).count(),
+            "lockouts": people.lockouts_of(obj),
         }
         return self.form_page(request, form, save, obj, "person", **logins)
 
@@ -197,7 +206,7 @@ class PersonAdmin(ConsoleAdmin):
     @admin.display(description=_("Groups"))
     def member_of(self, person: User) -> str:
         superuser = [str(_("superuser"))] if person.is_superuser else []
-        return ", ".join(superuser + describe(person)["groups"])
+        return ", ".join(superuser + people.describe(person)["groups"])
 
     @admin.display(description=_("State"), ordering="is_active")
     def state(self, person: User) -> str:
@@ -225,20 +234,34 @@ class GroupAdmin(ConsoleAdmin):
         initial: dict[str, Any] = {"name": obj.name, "permissions": permissions}
         held = {str(right): names for right, names in groups.rights_of(obj).items()}
         initial["second_factor"] = groups.requires_second_factor(obj)
+        initial["version"] = groups.version_of(obj)
         form = GroupForm(posted(request), initial=initial | held)
         form.fields["name"].disabled = True
-        return self.form_page(request, form, lambda: self._save(request, form, obj), obj)
+        members = obj.user_set.order_by("username")
+        return self.form_page(
+            request,
+            form,
+            lambda: self._save(request, form, obj),
+            obj,
+            "group",
+            members=members[:MEMBERS_SHOWN],
+            member_count=members.count(),
+        )
 
     def _save(self, request: HttpRequest, form: GroupForm, group: Group | None) -> HttpResponse:
         data, actor = form.cleaned_data, actor_of(request)
         message = _("Saved %s.") if group else _("Added %s.")
+        version = data["version"] if group else None
         with config_transaction():
-            if group:
-                groups.set_permissions(group, data["permissions"], actor=actor)
-            else:
-                group = groups.create_group(data["name"], data["permissions"], actor=actor)
-            groups.set_second_factor(group, required=data["second_factor"], actor=actor)
-            groups.set_rights(group, {right: data[right] for right in RIGHTS}, actor=actor)
+            group = group or groups.create_group(data["name"], data["permissions"], actor=actor)
+            groups.change_group(
+                group,
+                data["permissions"],
+                {right: data[right] for right in RIGHTS},
+                second_factor=data["second_factor"],
+                actor=actor,
+                version=version,
+            )
         return self.done(request, message % group)
 
     def delete_model(self, request: HttpRequest, obj: Group) -> None:
@@ -246,4 +269,5 @@ class GroupAdmin(ConsoleAdmin):
 
     @admin.display(description=_("Members"))
     def members(self, group: Group) -> str:
-        return ", ".join(sorted(person.username for person in group.user_set.all()))
+        names = sorted(person.username for person in group.user_set.all())
+        return Truncator(", ".join(names)).chars(120)

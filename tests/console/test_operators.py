@@ -175,13 +175,6 @@ def test_a_stopped_agent_is_refused_at_once(operator, world):
     assert world.get("/tools").status_code == 200
 
 
-def test_reloading_a_new_key_creates_no_other(operator, world):
-    values = Form(operator.get("acl/key/add/", agent=world.name).text).values
-    operator.post("acl/key/add/", values)
-    assert "already created" in operator.post("acl/key/add/", values).text
-    assert Agent.objects.get(name=world.name).keys.count() == 2
-
-
 def test_a_secret_may_have_several_lines(operator, world):
     fields = {"name": world.name, "value": "one\r\ntwo\r\n", "connectors": world.name}
     operator.submit("registry/secret/add/", fields)
