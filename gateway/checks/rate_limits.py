@@ -20,6 +20,8 @@ Bucket = tuple[str, float, float]
 # Which of a call's buckets is empty, counted from 1, and for how many seconds.
 Shortfall = tuple[int, float]
 
+# The braces put every bucket in one hash slot, which Redis Cluster requires of a script's keys.
+KEY_PREFIX = "reach:{limit}:"
 MAX_NESTED_CALLS = 1000
 TRACE_MEMORY_S = 24 * 3600
 _decode = msgspec.json.Decoder(list[Shortfall | None]).decode
@@ -94,7 +96,7 @@ async def refund(call: Invocation) -> None:
 
 
 def _trace_key(call: Invocation, tool: Tool) -> str:
-    return f"reach:limit:trace:{call.caller.agent.name}:{tool.name}:{call.trace_id}"
+    return f"{KEY_PREFIX}trace:{call.caller.agent.name}:{tool.name}:{call.trace_id}"
 
 
 def _buckets(call: Invocation, tool: Tool) -> list[Bucket]:
@@ -102,23 +104,23 @@ def _buckets(call: Invocation, tool: Tool) -> list[Bucket]:
     agent, spec = call.caller.agent, call.caller.agent.spec
     buckets: list[Bucket] = []
     if limit := tool.spec.rate_limit:
-        buckets.append((f"reach:limit:capability:{tool.name}", *limit.pair))
+        buckets.append((f"{KEY_PREFIX}capability:{tool.name}", *limit.pair))
     if limit := tool.connector.spec.rate_limit:
-        buckets.append((f"reach:limit:connector:{tool.connector.name}", *limit.pair))
+        buckets.append((f"{KEY_PREFIX}connector:{tool.connector.name}", *limit.pair))
     if limit := spec.rate_limit:
-        buckets.append((f"reach:limit:agent:{agent.name}", *limit.pair))
+        buckets.append((f"{KEY_PREFIX}agent:{agent.name}", *limit.pair))
     if limit := spec.session_rate_limit:
         session = call.counted_session()
-        buckets.append((f"reach:limit:session:{agent.name}:{session}", *limit.pair))
+        buckets.append((f"{KEY_PREFIX}session:{agent.name}:{session}", *limit.pair))
     if limit := spec.user_rate_limit:
-        buckets.append((f"reach:limit:user:{agent.name}:{call.user_id}", *limit.pair))
+        buckets.append((f"{KEY_PREFIX}user:{agent.name}:{call.user_id}", *limit.pair))
     if limit := spec.tenant_rate_limit:
         tenant = call.caller.restrictions.tenant or ""
-        buckets.append((f"reach:limit:tenant:{agent.name}:{tenant}", *limit.pair))
+        buckets.append((f"{KEY_PREFIX}tenant:{agent.name}:{tenant}", *limit.pair))
     if most := tool.spec.max_calls_per_trace:
         buckets.append((_trace_key(call, tool), most, 0))
     if (chain := call.caller.restrictions.chain) and chain.calls:
-        buckets.append((f"reach:limit:chain:{chain.calls[0]}", MAX_NESTED_CALLS, 0))
+        buckets.append((f"{KEY_PREFIX}chain:{chain.calls[0]}", MAX_NESTED_CALLS, 0))
     return buckets
 
 
@@ -128,6 +130,7 @@ def _script() -> AsyncScript:
 
 @batched
 async def _take_all(calls: list[list[Bucket]]) -> list[Shortfall | None]:
+    keys = list({key for buckets in calls for key, _, _ in buckets})
     with redis.translate_errors():
-        answers = await resources.get(_script)(args=[jsontext.dumps(calls)])
+        answers = await resources.get(_script)(keys, [jsontext.dumps(calls)])
     return _decode(answers)

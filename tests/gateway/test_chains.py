@@ -238,7 +238,7 @@ def test_a_chain_holds_a_thousand_nested_calls(world, provider):
     def spend():
         assert tried(agent.client, read) == "ok"
         # Making the rest would take seconds, so all but two are taken from the count.
-        count = f"reach:limit:chain:{current_call().call_id}"
+        count = f"reach:{{limit}}:chain:{current_call().call_id}"
         redis.blocking_client().hincrbyfloat(count, "tokens", 3 - 1000)
         return [tried(agent.client, read) for _ in range(3)]
 
