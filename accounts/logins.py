@@ -6,11 +6,13 @@ from importlib import import_module
 from typing import Any
 
 from axes.handlers.proxy import AxesProxyHandler
+from axes.models import AccessAttempt
 from django.conf import settings
-from django.contrib.auth import logout
+from django.contrib.auth import SESSION_KEY, logout
 from django.contrib.auth.models import User
 from django.contrib.auth.signals import user_login_failed
 from django.db import transaction
+from django.db.models import Sum
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
@@ -55,6 +57,19 @@ def lockout_message() -> str:
 
 def is_locked_out(request: HttpRequest, name: str) -> bool:
     return not AxesProxyHandler.is_allowed(request, {"username": name})
+
+
+def recent_failures_from(address: str) -> int:
+    """The failed logins from one address in the cool-off period, whatever their names."""
+    since = timezone.now() - settings.AXES_COOLOFF_TIME
+    attempts = AccessAttempt.objects.filter(ip_address=address, attempt_time__gt=since)
+    return int(attempts.aggregate(all=Sum("failures_since_start", default=0))["all"])
+
+
+def person_of_session(session_key: str) -> int | None:
+    """The id of the person who logged in to this session. Their access is not checked."""
+    person = import_module(settings.SESSION_ENGINE).SessionStore(session_key).get(SESSION_KEY)
+    return int(person) if person else None
 
 
 def fail(request: HttpRequest, name: str, method: str) -> None:

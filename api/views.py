@@ -11,7 +11,7 @@ from rest_framework.views import APIView
 
 from acl.callers import Caller
 from api.authentication import authenticate
-from api.request import ClientDisconnected
+from api.request import ClientDisconnected, LazyRequest
 from gateway import outcomes
 from gateway.outcomes import Code, Outcome, Refusal
 from gateway.snapshot import Snapshot
@@ -36,12 +36,12 @@ class AgentAPIView(APIView):
     caller: Caller
 
     async def dispatch(self, request: HttpRequest, **captured: Any) -> HttpResponse:  # type: ignore[override]
+        assert isinstance(request, LazyRequest)
         method = (request.method or "").lower()
         if method not in self.http_method_names or not (handler := getattr(self, method, None)):
             return self._wrong_method()
         try:
-            if not getattr(handler, "is_public", False):
-                self.snapshot, self.caller = await authenticate(request)
+            await self._authenticate_and_read(request, getattr(handler, "is_public", False))
             response: HttpResponse = await handler(request, **captured)
         except Refusal as refusal:
             response = self.refuse(request, refusal.outcome)
@@ -55,6 +55,19 @@ class AgentAPIView(APIView):
             log.exception("%s %s failed", request.method, type(self).__name__)
             return reply(outcomes.failure(Code.INTERNAL, "The gateway failed on this request."))
         return response
+
+    async def _authenticate_and_read(self, request: LazyRequest, is_public: bool) -> None:
+        """A large body is read only from a known caller."""
+        is_ready = self.reads_own_body or await request.read_if_small()
+        if not is_public:
+            self.snapshot, self.caller = await authenticate(request)
+        if is_ready:
+            return
+        if is_public:
+            limit = settings.REACH_MAX_ANONYMOUS_BYTES
+            raise Refusal(Code.TOO_LARGE, f"The request is larger than the limit of {limit} bytes.")
+        await request.read_large(self.caller.agent.id)
+        self.snapshot, self.caller = await authenticate(request)  # Access may have ended meanwhile.
 
     def refuse(self, request: HttpRequest, outcome: Outcome) -> HttpResponse:
         return reply(outcome)

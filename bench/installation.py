@@ -107,13 +107,13 @@ class Installation:
         return self
 
     @contextmanager
-    def another_web(self, port: int) -> Iterator[Self]:
+    def another_web(self, port: int, env: Mapping[str, str] = {}) -> Iterator[Self]:
         """The same installation as seen through one more web process, which is its `web`."""
         other = copy(self)
-        other.url = f"http://127.0.0.1:{port}"
+        other.port, other.url = port, f"http://127.0.0.1:{port}"
         other.http = httpx.Client(base_url=other.url, trust_env=False, timeout=30)
         other.web = Command(self, "web", "--port", port, ready=other.is_ready)
-        other.web.name = f"web-{port}"
+        other.web.name, other.web.env = f"web-{port}", dict(env)
         with other.http, other.web:
             yield other
 

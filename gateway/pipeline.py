@@ -82,7 +82,7 @@ async def _run(call: Invocation) -> Outcome:
         return await _end_unsent(call, refusal)
 
     guard = guard_of(tool.connector)
-    if not (permit := guard.acquire()):
+    if not (permit := guard.acquire(call.caller.agent.name)):
         outcome = await _end_unsent(call, guard.refusal())
         await guard.delay_refusal()
         return outcome

@@ -8,5 +8,6 @@ use_settings()
 console = get_asgi_application()
 
 from api.asgi import FastPath  # noqa: E402
+from console.request_limits import RequestLimits  # noqa: E402
 
-application = FastPath(console)
+application = FastPath(RequestLimits(console))

@@ -91,6 +91,12 @@ def replies() -> ByteBudget:
     return resources.get(_replies)
 
 
+def release_all() -> None:
+    """Give back all that the current task holds."""
+    requests().release()
+    replies().release()
+
+
 def _requests() -> ByteBudget:
     return ByteBudget(settings.REACH_MAX_BYTES_IN_FLIGHT // 5)
 

@@ -4,7 +4,9 @@ Django in this process is set up on that same installation, so a test may use mo
 as well as the public interfaces. Nothing is cleaned up between tests, so use unique names.
 """
 
+import asyncio
 import os
+import threading
 from collections import Counter
 from contextlib import ExitStack
 
@@ -12,7 +14,7 @@ import django
 import pytest
 
 from reach_project.database import use_settings
-from tests.harness import Installation, Upstream, scratch
+from tests.harness import Installation, Reply, Upstream, scratch
 from tests.harness.installation import is_setting
 
 pytest_plugins = ["tests.harness.requirements", "tests.harness.mcp_sessions"]
@@ -80,6 +82,21 @@ def world(gateway, upstream):
     from tests.harness.world import World  # which needs Django to be set up
 
     return World(gateway, upstream)
+
+
+@pytest.fixture
+def hold(world):
+    """The upstream answers nothing until this event is set."""
+    released = threading.Event()
+
+    async def answer(_):
+        while not released.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        return Reply()
+
+    world.upstream.reply(answer)
+    yield released
+    released.set()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,7 +1,7 @@
 """Taking queued calls, checking them once more, and sending them."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from gateway import outcomes, snapshot
@@ -25,21 +25,17 @@ class Dispatcher:
     def __init__(self, on_room: Callable[[], None], on_callback: Callable[[], None]) -> None:
         self._on_room, self._on_callback = on_room, on_callback
         self._in_flight = 0
-        # For each connector, the calls that are claimed and will soon ask for a permit. Without
-        # this count, more would be claimed than can be sent, and their hooks asked many times.
-        self._preparing: Counter[str] = Counter()
+        # By connector and agent, the calls that are claimed and will soon ask for a permit.
+        # Otherwise more would be claimed than can be sent, and their hooks asked many times.
+        self._preparing: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     async def dispatch(self) -> bool:
         """Start what there is room for. True if that was anything."""
         most = min(CLAIM, MAX_IN_FLIGHT - self._in_flight)
         if not most:
             return False
-        connectors = (await snapshot.current()).catalogue.connectors.values()
-        free_slots = {
-            connector.name: max(0, room)
-            for connector in connectors
-            if (room := guard_of(connector).free_slots() - self._preparing[connector.name]) < most
-        }
+        rooms = self._rooms(await snapshot.current())
+        free_slots = {key: max(0, room) for key, room in rooms if room < most}
         if not (calls := await transitions.claim(most, free_slots)):
             return False
         try:
@@ -53,9 +49,17 @@ class Dispatcher:
             raise
         for stored in calls:
             self._in_flight += 1
-            self._preparing[stored.connector] += 1
+            self._preparing[stored.connector][stored.agent_name] += 1
             background.spawn(self._run(config, stored))
         return True
+
+    def _rooms(self, config: Snapshot) -> Iterator[tuple[str, int]]:
+        """The free slots of each connector, and of each agent that is using it."""
+        for connector in config.catalogue.connectors.values():
+            guard, preparing = guard_of(connector), self._preparing[connector.name]
+            yield connector.name, guard.free_slots() - preparing.total()
+            for agent in {*guard.held, *preparing}:
+                yield f"{agent} {connector.name}", guard.free_slots_for(agent) - preparing[agent]
 
     async def _run(self, config: Snapshot, stored: Call) -> None:
         try:
@@ -63,7 +67,7 @@ class Dispatcher:
                 try:
                     call = await _prepare(config, stored)
                 finally:
-                    self._preparing[stored.connector] -= 1
+                    self._preparing[stored.connector] -= {stored.agent_name: 1}
                 if call:
                     await _send(call, stored)
         finally:
@@ -97,7 +101,7 @@ async def _prepare(config: Snapshot, stored: Call) -> Invocation | None:
 
 
 async def _send(call: Invocation, stored: Call) -> None:
-    if permit := guard_of(call.tool.connector).acquire():
+    if permit := guard_of(call.tool.connector).acquire(stored.agent_name):
         await observed(call, _execute(call, stored, permit), "CONSUMER")
     else:
         runner.commit_eventually(transitions.to_queue(stored, due_in=0.1))

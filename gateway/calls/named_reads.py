@@ -60,8 +60,8 @@ async def _send(prepared: Invocation, held: ConnectorGuard | None) -> Execution:
         return Execution(outcomes.failure(Code.VALIDATION_ERROR, message))
     if refusal := await rate_limits.take_tokens(prepared):
         return Execution(refusal)
-    guard = guard_of(prepared.tool.connector)
-    if not (permit := nullcontext() if guard is held else guard.acquire()):
+    guard, agent = guard_of(prepared.tool.connector), prepared.caller.agent.name
+    if not (permit := nullcontext() if guard is held else guard.acquire(agent)):
         return Execution(guard.refusal())
     with permit:
         return await executor.execute(prepared, guard)

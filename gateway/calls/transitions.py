@@ -97,23 +97,25 @@ _MOVE = f"""
     )
     SELECT id::text FROM moved
 """
+_SHARE = "agent_name || ' ' || connector"
 _CLAIM = f"""
     WITH room AS (
-        SELECT key AS connector, value::int AS calls FROM json_each_text(%s)
+        SELECT key, value::int AS calls FROM json_each_text(%s)
     ), next AS (
-        SELECT id, connector, priority, due_at FROM gateway_call
+        SELECT id, connector, {_SHARE} AS share, priority, due_at FROM gateway_call
         WHERE state = 'queued' AND due_at <= now() AND start_by > now()
-            AND connector <> ALL(ARRAY(SELECT connector FROM room WHERE calls = 0))
+            AND connector <> ALL(ARRAY(SELECT key FROM room WHERE calls = 0))
+            AND {_SHARE} <> ALL(ARRAY(SELECT key FROM room WHERE calls = 0))
         ORDER BY priority, due_at LIMIT %s FOR UPDATE SKIP LOCKED
     ), placed AS (
-        SELECT id, connector, row_number() OVER (PARTITION BY connector ORDER BY priority, due_at)
-        FROM next
+        SELECT id, key, row_number() OVER (PARTITION BY key ORDER BY priority, due_at)
+        FROM next, unnest(ARRAY[connector, share]) AS key
     )
     UPDATE gateway_call AS call
     SET state = 'running', claims = claims + 1, due_at = now() + interval '{LEASE_S} s'
     WHERE state = 'queued' AND id = ANY(ARRAY(
-        SELECT id FROM placed LEFT JOIN room USING (connector)
-        WHERE calls IS NULL OR row_number <= calls
+        SELECT id FROM placed LEFT JOIN room USING (key)
+        GROUP BY id HAVING every(calls IS NULL OR row_number <= calls)
     ))
     RETURNING {store.COLUMNS}
 """
@@ -187,7 +189,10 @@ def commit_blocking(*moves: Move) -> set[str]:
 
 
 async def claim(most: int, free_slots: Mapping[str, int]) -> list[Call]:
-    """Start the most urgent queued calls, and no more for a connector than it has room for."""
+    """Start the most urgent queued calls, and no more than there is room for.
+
+    A key of `free_slots` is a connector's name, alone or after an agent's name and a space.
+    """
     rows = await postgres.connection("claims").rows(_CLAIM, postgres.json_batch(free_slots), most)
     return sorted(map(store.from_row, rows), key=attrgetter("priority", "created_at"))
 

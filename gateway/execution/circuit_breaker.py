@@ -26,6 +26,11 @@ MAX_PAUSE_S = 60
 # connector. So past this many refusals in a second, each one is delayed.
 PROMPT_REFUSALS_A_SECOND = 100
 MAX_REFUSAL_DELAY_S = 3
+# An agent gets another slot only while it holds fewer than this many times the free slots. So one
+# agent alone takes at most seven eighths of them, and busy agents tend to equal shares.
+SHARE_FACTOR = 7
+# For this long after an agent found no slot, those that have one leave the last slot free.
+CONTENDED_S = 60
 _REPORT_KEY = "reach:open-breakers"
 _REPORT_EVERY_S = 1
 
@@ -42,6 +47,9 @@ class ConnectorGuard:
         self._failures = self._refusals = self._refusals_second = 0
         # The one call that may test the upstream while the breaker is open.
         self._probe: Permit | None = None
+        # The slots that each agent holds, and when an agent that held none was last refused.
+        self.held: dict[str, int] = {}
+        self._starved_at = -math.inf
 
     @property
     def is_open(self) -> bool:
@@ -56,17 +64,29 @@ class ConnectorGuard:
         free: int = max(0, int(self.limit) - self._connector.in_flight)
         return min(free, 1) if self.is_open else free
 
-    def acquire(self) -> "Permit | None":
-        if not self.free_slots():
+    def free_slots_for(self, agent: str) -> int:
+        """How many of the free slots this agent may take."""
+        free, held = self.free_slots(), self.held.get(agent, 0)
+        if held and monotonic() < self._starved_at + CONTENDED_S:
+            free -= 1
+        return max(0, math.ceil((SHARE_FACTOR * free - held) / (SHARE_FACTOR + 1)))
+
+    def acquire(self, agent: str) -> "Permit | None":
+        if not self.free_slots_for(agent):
+            if self.held and agent not in self.held:
+                self._starved_at = monotonic()
             return None
         self._connector.in_flight += 1
-        permit = Permit(self)
+        self.held[agent] = self.held.get(agent, 0) + 1
+        permit = Permit(self, agent)
         if self.is_open:
             self._probe = permit
         return permit
 
     def release(self, permit: "Permit") -> None:
         self._connector.in_flight -= 1
+        if still_held := self.held.pop(permit.agent) - 1:
+            self.held[permit.agent] = still_held
         if self._probe is permit:
             self._probe = None
 
@@ -119,10 +139,10 @@ class ConnectorGuard:
 class Permit:
     """One call's slot on a connector. It is released at the end of a `with` block."""
 
-    __slots__ = ("guard",)
+    __slots__ = ("agent", "guard")
 
-    def __init__(self, guard: ConnectorGuard) -> None:
-        self.guard = guard
+    def __init__(self, guard: ConnectorGuard, agent: str) -> None:
+        self.guard, self.agent = guard, agent
 
     def __enter__(self) -> None:
         pass

@@ -15,6 +15,7 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from reach_project.server import processes
+from reach_project.server.connections import LimitedConnection
 
 SO_ATTACH_FILTER = 26
 # Classic BPF over the TCP header, each instruction as (code, jump if true, if false, operand).
@@ -49,7 +50,7 @@ def run(host: str, port: int, workers: int, lame_duck_s: int) -> None:
         port=port,
         workers=workers,
         loop="uvloop",
-        http="httptools",
+        http=LimitedConnection,
         ws="none",
         interface="asgi3",
         lifespan="on",

@@ -1,7 +1,5 @@
 """Calls that run on the worker."""
 
-import asyncio
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -17,21 +15,6 @@ from tests.harness import RESET, Reply, Upstream, eventually
 from tests.harness.world import call_id, error
 
 LATER = {"expects_response": False}
-
-
-@pytest.fixture
-def hold(world):
-    """The upstream answers nothing until this event is set."""
-    released = threading.Event()
-
-    async def answer(_):
-        while not released.is_set():  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-        return Reply()
-
-    world.upstream.reply(answer)
-    yield released
-    released.set()
 
 
 @pytest.fixture

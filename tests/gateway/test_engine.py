@@ -81,7 +81,7 @@ async def test_only_failures_in_a_row_open_the_breaker(events):
     guard.record_failure()
     await asyncio.sleep(0)
 
-    assert (guard.acquire(), guard.refusal().error.code) == (None, "CIRCUIT_OPEN")
+    assert (guard.acquire("a"), guard.refusal().error.code) == (None, "CIRCUIT_OPEN")
     assert events == ["call.breaker_open"]
 
 
@@ -93,8 +93,8 @@ async def test_an_open_breaker_lets_one_probe_decide(clock, works, slots):
     guard.record_failure()
     clock.now += 5
 
-    with guard.acquire():
-        assert guard.acquire() is None
+    with guard.acquire("a"):
+        assert guard.acquire("a") is None
         guard.record_success() if works else guard.record_failure()
 
     assert guard.free_slots() == slots
@@ -103,8 +103,8 @@ async def test_an_open_breaker_lets_one_probe_decide(clock, works, slots):
 def test_the_bulkhead_refuses_calls_past_max_concurrency():
     connector = ScriptedConnector(max_concurrency=2)
     guard = connector.guard
-    with guard.acquire(), guard.acquire():
-        assert (guard.acquire(), guard.refusal().error.code) == (None, "BUSY")
+    with guard.acquire("a"), guard.acquire("a"):
+        assert (guard.acquire("a"), guard.refusal().error.code) == (None, "BUSY")
     assert guard.free_slots() == 2
 
 
@@ -124,9 +124,9 @@ def test_retry_after_pauses_the_connector_for_a_minute_at_most(clock):
     connector = ScriptedConnector()
     connector.guard.record_overload(clock.now, retry_after=3600)
     assert connector.guard.refusal().error.details == {"retry_after": 60}
-    assert connector.guard.acquire() is None
+    assert connector.guard.acquire("a") is None
     clock.now += 60
-    assert connector.guard.acquire()
+    assert connector.guard.acquire("a")
 
 
 # The executor
@@ -197,3 +197,13 @@ async def test_a_write_that_fails_after_a_chunk_may_have_applied_and_is_not_unkn
     await stream.put("progress")
     done = await ScriptedConnector(ToolFailed(200, "failed")).execute("write", stream)
     assert (done.outcome.status, done.outcome.error.details["may_have_applied"]) == ("error", True)
+
+
+def test_the_last_slot_is_left_for_an_agent_that_found_none():
+    guard = (connector := ScriptedConnector(max_concurrency=2)).guard
+    with guard.acquire("a"):
+        with guard.acquire("a"):
+            assert guard.acquire("b") is None
+        assert guard.acquire("a") is None
+        assert guard.acquire("b")
+    assert connector.in_flight == 1
