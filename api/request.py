@@ -60,8 +60,9 @@ class LazyRequest(ASGIRequest):
 
     def replay(self, limit: int) -> Receive:
         """A `receive` for another handler, which gives the body from its start, up to `limit`."""
-        start: Message = dict(type="http.request", body=self._body, more_body=self.has_more_body)
-        unread, size = [start], 0
+        start = {"type": "http.request", "body": self._body, "more_body": self.has_more_body}
+        unread: list[Message] = [start]
+        size = 0
 
         async def receive() -> Message:
             nonlocal size
