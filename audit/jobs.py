@@ -1,4 +1,4 @@
-"""The audit log's background jobs: sealing it, rolling it up, and shipping it."""
+"""The audit log's background jobs: sealing it, rolling it up, verifying it and shipping it."""
 
 import asyncio
 import fcntl
@@ -7,7 +7,7 @@ from functools import partial
 
 from django.conf import settings
 
-from audit import rollups, shipping
+from audit import rollups, shipping, verification_runs
 from audit.models import LOGS
 from audit.seals import Sealer
 from runtime.background import Job, orm_job
@@ -17,6 +17,7 @@ def jobs() -> list[Job]:
     return [
         *(orm_job(Sealer(log)) for log in LOGS),
         orm_job(rollups.update),
+        orm_job(verification_runs.advance),
         *shipping_jobs("file", lambda body: asyncio.to_thread(_append_to_file, body)),
     ]
 

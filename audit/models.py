@@ -44,7 +44,7 @@ class CallRecord(models.Model):
     agent_name = models.TextField()
     key_id = models.TextField()
     user_id = models.TextField()
-    # What changed the agent's rights for this call: a token's claims, a role, temporary roles.
+    # What changed the agent's rights for this call: a token's claims or a role.
     narrowing = models.JSONField(null=True)
     tool_name = models.TextField()
     version = models.IntegerField(null=True)
@@ -152,11 +152,26 @@ class Seal(InternalModel):
     class Meta(InternalModel.Meta):
         constraints = [models.UniqueConstraint(fields=["log", "number"], name="one_chain_per_log")]
         indexes = [
-            models.Index(fields=["log"], name="retention_notes", condition=Q(dropped__isnull=False))
+            models.Index(
+                fields=["log"], name="retention_notes", condition=Q(dropped__isnull=False)
+            ),
+            models.Index(fields=["log", "last_id"], name="seals_by_row"),
         ]
 
     def __str__(self) -> str:
         return f"{self.log} seal {self.number}"
+
+
+class VerificationRun(InternalModel):
+    """One row: the latest verification that a person asked for. The worker carries it out."""
+
+    # A `verification_runs.Report`. It is encrypted, so that the database's owner cannot edit it.
+    encrypted_report = models.TextField()
+    # When a worker may take its next step. It is null once the run has ended.
+    due_at = models.DateTimeField(null=True)
+
+    class Meta(InternalModel.Meta):
+        verbose_name = "verification"
 
 
 class Cursor(InternalModel):

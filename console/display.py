@@ -66,10 +66,13 @@ def user_name(name: str, verified: bool) -> SafeString:
     )
 
 
-def user_of(record: CallRecord) -> SafeString:
+def is_verified(record: CallRecord) -> bool:
     """A trial's user has logged in. Rows of release 0.1.0 have no `user_verified`."""
-    is_verified = record.user_verified or record.door == TRIAL or "user" in (record.narrowing or ())
-    return user_name(record.user_id, is_verified)
+    return record.user_verified or record.door == TRIAL or "user" in (record.narrowing or ())
+
+
+def user_of(record: CallRecord) -> SafeString:
+    return user_name(record.user_id, is_verified(record))
 
 
 def host_of(connector: Connector) -> str:

@@ -14,7 +14,7 @@ from acl.models import Agent, Allowance, Grant, Hook, Key, Rule
 from acl.sign_in.models import ClientConnection
 from approvals.models import Ticket
 from approvals.notifications.models import Channel
-from audit.models import CallRecord, Event
+from audit.models import CallRecord, Event, VerificationRun
 from gateway.models import Call
 from gateway.remote_agents.models import Route
 from registry.models import Capability, Connector, Secret
@@ -53,6 +53,7 @@ SIDEBAR = {
     _("Audit"): [
         Page(CallRecord, _("Call log"), "receipt_long"),
         Page(Event, _("Event log"), "history"),
+        Page(VerificationRun, _("Seals"), "verified"),
     ],
     _("Console"): [
         Page(Channel, _("Channels"), "notifications"),

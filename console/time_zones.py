@@ -40,8 +40,8 @@ class LocalTimeInput(forms.TextInput):
         """Drop the offset, because a browser clears a time that has one."""
         with suppress(forms.ValidationError, OverflowError):
             if moment := TimeField().to_python(value):
-                return timezone.make_naive(moment).isoformat(timespec="seconds")
-        return super().format_value(value)
+                value = timezone.make_naive(moment).isoformat(timespec="seconds")
+        return str(value) if value else None
 
     def render(self, *args: Any, **kwargs: Any) -> SafeString:
         field, zone = super().render(*args, **kwargs), timezone.get_current_timezone_name()

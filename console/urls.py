@@ -10,7 +10,7 @@ from acl.models import Agent, Allowance, Grant, Hook, Key, Rule
 from acl.sign_in.models import ClientConnection
 from approvals.models import Ticket
 from approvals.notifications.models import Channel
-from audit.models import CallRecord, Event
+from audit.models import CallRecord, Event, VerificationRun
 from console.pages import (
     access,
     capabilities,
@@ -28,6 +28,7 @@ from console.pages.channels import ChannelAdmin
 from console.pages.hooks import HookAdmin
 from console.pages.providers import ProviderAdmin
 from console.pages.routes import RouteAdmin
+from console.pages.verification import VerificationAdmin
 from console.site import site
 from gateway.models import Call
 from gateway.remote_agents.models import Route
@@ -49,6 +50,7 @@ site.register(ConnectedAccount, connections.AccountAdmin)
 site.register(Allowance, connections.AllowanceAdmin)
 site.register(CallRecord, logs.CallLogAdmin)
 site.register(Event, logs.EventLogAdmin)
+site.register(VerificationRun, VerificationAdmin)
 site.register(Channel, ChannelAdmin)
 site.register(User, people.PersonAdmin)
 site.register(Group, people.GroupAdmin)

@@ -9,10 +9,13 @@ from django.http import QueryDict
 from django.utils.translation import gettext as _
 
 from console.forms.base import ConsoleForm
-from console.forms.fields import Document, Number
+from console.forms.fields import Number
 from console.preview import Parameter
+from runtime import jsontext
 
 _ARGUMENT = "arguments."
+# An argument that may be text or something else has a box with this prefix.
+_IS_JSON = "is_json."
 
 
 class TrialForm(ConsoleForm):
@@ -28,12 +31,25 @@ class TrialForm(ConsoleForm):
             label=_("As the agent"), choices=[(name, name) for name in agents]
         )
         for parameter in parameters:
-            field = self.fields[_ARGUMENT + parameter.name] = _field(parameter)
-            field.label, field.required = parameter.title or parameter.name, parameter.required
-            field.help_text = f"{parameter.description} {field.help_text}".strip()
+            self._add_fields(parameter)
         if free:
-            others = self.fields["others"] = Document(None, None, rows=3)
-            others.label, others.help_text = _("Other arguments"), _("YAML or JSON.")
+            self.fields["others"] = _JsonField(label=_("Other arguments"), required=False)
+
+    def _add_fields(self, parameter: Parameter) -> None:
+        field, box = _field(parameter), _IS_JSON + parameter.name
+        has_box = isinstance(field, _TextField) and parameter.types != ["string"]
+        if has_box and self.data.get(box):
+            field = _JsonField()
+        label = field.label = parameter.title or parameter.name
+        field.required = parameter.required
+        field.help_text = f"{parameter.description} {field.help_text}".strip()
+        self.fields[_ARGUMENT + parameter.name] = field
+        if has_box:
+            self.fields[box] = forms.BooleanField(
+                label=_("Read %s as JSON") % label,
+                required=False,
+                help_text=_("Tick it to send a number, a list or anything else that is not text."),
+            )
 
     def clean_others(self) -> dict[str, Any]:
         others = self.cleaned_data["others"]
@@ -49,25 +65,54 @@ class TrialForm(ConsoleForm):
         }
         return {**self.cleaned_data.get("others", {}), **named}
 
+    def fill(self, agent: str, arguments: dict[str, Any]) -> None:
+        """Start from an earlier call."""
+        others = {name: v for name, v in arguments.items() if _ARGUMENT + name not in self.fields}
+        self.initial = {"agent": agent, "others": _dumps(others) if others else ""}
+        for name in arguments.keys() - others.keys():
+            value, key = arguments[name], _ARGUMENT + name
+            is_text = isinstance(value, str) and isinstance(self.fields[key], _TextField)
+            if value is not None:
+                self.initial[key] = value if is_text else _dumps(value)
+                self.initial[_IS_JSON + name] = not is_text
+
     def renew(self) -> None:
         """Keep what was typed, and let the next press be a new call."""
         self.data = {**{name: self.data[name] for name in self.data}, "attempt": str(uuid4())}
 
 
+class _TextField(forms.CharField):
+    def __init__(self, placeholder: str) -> None:
+        widget = forms.Textarea({"class": "growing", "rows": 1, "placeholder": placeholder})
+        super().__init__(widget=widget, strip=False, empty_value=None)
+
+
+class _JsonField(forms.CharField):
+    """It takes no YAML, which would read `Order #123` as `Order` and `0x1F` as 31."""
+
+    def __init__(self, **options: Any) -> None:
+        widget = forms.Textarea({"class": "code", "rows": 3, "spellcheck": "false"})
+        super().__init__(widget=widget, help_text=_("JSON."), **options)
+
+    def clean(self, value: Any) -> Any:
+        try:
+            return jsontext.loads(text) if (text := super().clean(value)) else None
+        except jsontext.BadJson:
+            message = _("This is not JSON. Put each name and each text in double quotes.")
+            raise forms.ValidationError(message) from None
+
+
 def _field(parameter: Parameter) -> forms.Field:
-    default = parameter.default
-    if options := parameter.options or ([True, False] if parameter.types == ["boolean"] else []):
-        shown = [
-            (json.dumps(one), one if isinstance(one, str) else json.dumps(one)) for one in options
-        ]
+    types, default = parameter.types, parameter.default
+    if options := parameter.options or ([True, False] if types == ["boolean"] else []):
+        shown = [(_dumps(one), one if isinstance(one, str) else _dumps(one)) for one in options]
         return forms.TypedChoiceField(
             choices=[("", "—"), *shown], coerce=json.loads, empty_value=None
         )
-    if parameter.types == ["string"]:
-        widget = forms.TextInput({"placeholder": default or ""})
-        return forms.CharField(strip=False, empty_value=None, widget=widget)
-    if parameter.types in (["integer"], ["number"]):
-        return Number(None, default)
-    field = Document(None, default, rows=3)
-    field.help_text = _("YAML or JSON.")
-    return field
+    if "string" in types or not types:
+        return _TextField("" if default is None else str(default))
+    return Number(None, default) if types in (["integer"], ["number"]) else _JsonField()
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

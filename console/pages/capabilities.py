@@ -1,5 +1,6 @@
 """Capabilities: the list, the form with its preview, and trying one."""
 
+from functools import partial
 from typing import Any
 
 from django.contrib import admin
@@ -9,26 +10,21 @@ from django.shortcuts import render
 from django.urls import URLPattern
 from django.utils.translation import gettext_lazy as _
 
-from audit.models import CallRecord
 from connectors.base import connector_types
 from console import preview
 from console.display import badge
 from console.forms.specs import Layout, SpecForm
 from console.forms.tools import NEW, ToolForm, addable_types
-from console.forms.trials import TrialForm
-from console.pages.base import actor_of, current_config, posted
+from console.pages.base import actor_of, posted
 from console.pages.config_objects import ConfigObjectAdmin
-from gateway import actions
+from console.pages.trials import try_page
 from registry.actions import config_transaction, usable_connectors
 from registry.models import Capability, Connector, Secret
 from registry.names import tool_name
 from registry.specs import CapabilitySpec, capability_spec
 from registry.tool_formats import FORMATS
-from runtime import jsontext
 from runtime.errors import ConfigError
 from runtime.specs import Spec
-
-MAX_TRIAL_RESULT_CHARS = 100_000
 
 
 class EffectFilter(admin.SimpleListFilter):
@@ -91,7 +87,7 @@ class CapabilityAdmin(ConfigObjectAdmin):
     )
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.object_url("try", self.try_page), *super().get_urls()]
+        return [self.object_url("try", partial(try_page, self)), *super().get_urls()]
 
     def spec_for(self, request: HttpRequest, obj: Capability | None) -> type[Spec]:
         return capability_spec(self._kind(request, obj))
@@ -134,13 +130,6 @@ class CapabilityAdmin(ConfigObjectAdmin):
             connector = form.add_connector(actor=actor_of(request))
             return self.save_entry(request, form.entry() | {"connector": connector}, 0)
 
-    def try_page(self, request: HttpRequest, obj: Capability) -> HttpResponse:
-        context = _trial_context(request, obj) | {
-            "may_change": self.may_post(request, obj),
-            "may_read_log": actor_of(request).may_some("view", CallRecord),
-        }
-        return self.page(request, "try", obj, may_post=True, may_delete=False, **context)
-
     def page(self, request: HttpRequest, template: str, obj: Any, **context: Any) -> HttpResponse:
         tries = obj is not None and actor_of(request).may_on("try", obj.connector)
         return super().page(request, template, obj, may_try=tries, **context)
@@ -170,24 +159,6 @@ class CapabilityAdmin(ConfigObjectAdmin):
         if kind not in connector_types():
             raise Http404
         return kind
-
-
-def _trial_context(request: HttpRequest, capability: Capability) -> dict[str, Any]:
-    actor, spec, config = actor_of(request), capability.spec(), current_config()
-    schema, agents = spec.input_schema, actions.trial_agents(config, capability, actor=actor)
-    free = bool(schema.get("additionalProperties") or schema.get("patternProperties"))
-    form = TrialForm(posted(request), agents, preview.parameters(spec), free=free)
-    context = {"form": form, "spec": spec, "agents": agents, "verb": _("Send")}
-    if not form.is_valid():
-        return context
-    agent, attempt = form.cleaned_data["agent"], str(form.cleaned_data["attempt"])
-    outcome = actions.try_capability(
-        config, capability, form.arguments(), agent=agent, attempt=attempt, actor=actor
-    )
-    form.renew()
-    shown = outcome.error.details if outcome.error else outcome.data
-    too_long = len(jsontext.dumps(shown)) > MAX_TRIAL_RESULT_CHARS
-    return context | {"outcome": outcome, "shown": shown, "too_long": too_long}
 
 
 def _tool_preview(spec: CapabilitySpec) -> dict[str, Any]:

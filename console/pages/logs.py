@@ -11,7 +11,6 @@ A trace is drawn at `url_of(CallRecord, "trace")`, with `id`, and a session at
 
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, ClassVar
-from urllib.parse import urlencode
 
 from asgiref.sync import sync_to_async
 from django import forms
@@ -21,7 +20,6 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import redirect
-from django.template.defaultfilters import yesno
 from django.urls import URLPattern
 from django.utils import timezone
 from django.utils.html import format_html
@@ -31,17 +29,18 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_GET
 from unfold.paginator import InfinitePaginator
 
-from acl.callers import CLIENT_PREFIX
-from acl.sign_in.models import ClientConnection
 from audit.export import Format, export
 from audit.filters import EventFilter, LogFilter, TimeField
-from audit.models import CallRecord, Event
-from console import changes, session_timeline, traces
-from console.display import as_json, badge, link, visible
+from audit.models import CallRecord, Event, Status
+from audit.verification import seal_state
+from console import call_details, changes, session_timeline, traces
+from console.call_details import filter_link, session_url, trace_url
+from console.display import as_json, badge, is_verified, link, user_name, visible
 from console.navigation import url_of
 from console.pages.base import ConsoleAdmin, actor_of
 from console.time_zones import LocalTimeInput
 from gateway.calls.log import CallFilter, current_calls
+from gateway.models import Call
 from runtime.actors import Actor
 
 _MEDIA_TYPES: dict[Format, str] = {
@@ -90,7 +89,7 @@ class LogAdmin(ConsoleAdmin):
         return self.rows_for(actor_of(request))
 
     def rows_for(self, actor: Actor) -> QuerySet[Any]:
-        return actor.restrict(self.model.objects.all())
+        raise NotImplementedError
 
     def download(self, request: HttpRequest, form: Format) -> HttpResponseBase:
         """Export every row that the list would show with this filter."""
@@ -107,12 +106,14 @@ class LogAdmin(ConsoleAdmin):
             headers={"Content-Disposition": content_disposition_header(True, name)},
         )
 
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        try:  # A forged row may have the id of another, and Django's lookup would then fail.
+            return self.get_queryset(request).filter(pk=object_id).first()
+        except ValueError:
+            return None
+
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
         return FilteredByForm
-
-    def filter_link(self, name: str, value: object) -> str:
-        """A link to the rows that share this value."""
-        return link(f"{url_of(self.model)}?{urlencode({name: value})}", value) if value else ""
 
 
 class CallLogAdmin(LogAdmin):
@@ -159,40 +160,19 @@ class CallLogAdmin(LogAdmin):
         return self.page(request, "trace", None, **context)
 
     def object_page(self, request: HttpRequest, obj: CallRecord) -> HttpResponse:
-        facts = {
-            _("Time"): obj.timestamp,
-            _("Outcome"): badge(obj.status),
-            _("Error code"): obj.error_code,
-            _("Agent"): self.filter_link("agent", obj.agent_name),
-            _("User"): self.filter_link("user", obj.user_id),
-            _("User verified"): None if obj.user_verified is None else yesno(obj.user_verified),
-            **_sign_in_facts(obj),
-            _("Tenant"): obj.tenant and visible(obj.tenant),
-            _("Capability"): self.filter_link("capability", obj.tool_name),
-            _("Version"): obj.version,
-            _("Connector"): self.filter_link("connector", obj.connector),
-            _("Arguments, masked"): None if obj.input_args is None else as_json(obj.input_args),
-            _("Result, masked"): obj.output_summary and visible(obj.output_summary),
-            _("Rule"): obj.rule and visible(obj.rule),
-            _("Narrowed by"): as_json(obj.narrowing) if obj.narrowing else None,
-            _("Approvers"): ", ".join(obj.approvers),
-            _("Rejected by"): obj.rejected_by,
-            _("Settled by"): obj.settled_by,
-            _("Attempts"): obj.attempts,
-            _("Took"): self.took(obj),
-            _("Cost"): f"{obj.cost:g}",
-            _("Call"): self.filter_link("id", obj.call_id),
-            _("Parent call"): self.filter_link("id", obj.parent_call_id),
-            _("Trace"): link(_trace_url(obj), obj.trace_id),
-            _("Session"): obj.session_id and visible(obj.session_id),
-            _("Labels of the session"): ", ".join(obj.session_labels or ()),
-            _("Labels of the data"): ", ".join(obj.data_labels or ()),
-            _("Session's timeline"): obj.session_key and link(_session_url(obj), _("Timeline")),
-            _("Interface"): obj.door,
-            _("Key"): obj.key_id,
-            _("Digest of the arguments"): obj.args_digest,
+        """Any row of a call opens the whole call."""
+        actor = actor_of(request)
+        rows = list(self.get_queryset(request).filter(call_id=obj.call_id).order_by("pk"))
+        call = current_calls(actor).filter(call_id=obj.call_id).latest("pk")
+        context = {
+            "call": call,
+            "facts": call_details.facts(call, actor),
+            "history": call_details.history(rows, actor),
+            "explain_url": call_details.explain_url(call, actor),
+            "seal_states": {seal_state("calls", row) for row in rows},
+            "may_settle": call.status == Status.UNKNOWN and actor.may_some("resolve", Call),
         }
-        return self.page(request, "facts", obj, facts=facts)
+        return self.page(request, "call", call, **context)
 
     @admin.display(description=_("Agent"))
     def agent(self, record: CallRecord) -> str:
@@ -200,10 +180,10 @@ class CallLogAdmin(LogAdmin):
 
     @admin.display(description=_("User"))
     def user(self, record: CallRecord) -> str:
-        if not _sign_in_of(record):
-            return _short(record.user_id)
-        note = format_html('<p class="text-xs">{}</p>', _("signed in"))
-        return format_html("<div>{}{}</div>", _short(record.user_id), note)
+        name = user_name(Truncator(record.user_id).chars(60), is_verified(record))
+        if not call_details.sign_in_of(record):
+            return format_html("<div>{}</div>", name)
+        return format_html('<div>{}<p class="text-xs">{}</p></div>', name, _("signed in"))
 
     @admin.display(description=_("Capability"))
     def capability(self, record: CallRecord) -> str:
@@ -219,7 +199,7 @@ class CallLogAdmin(LogAdmin):
         """The session's labels, and with a plus sign those that this call's data adds."""
         had = record.session_labels or []
         words = [*had, *(f"+{label}" for label in record.data_labels or () if label not in had)]
-        return link(_session_url(record), Truncator(", ".join(words)).chars(60)) if words else ""
+        return link(session_url(record), Truncator(", ".join(words)).chars(60)) if words else ""
 
     @admin.display(description=_("Took"))
     def took(self, record: CallRecord) -> str:
@@ -227,7 +207,7 @@ class CallLogAdmin(LogAdmin):
 
     @admin.display(description=_("Trace"))
     def trace(self, record: CallRecord) -> str:
-        return format_html('<a href="{}">{}</a>', _trace_url(record), _("Timeline"))
+        return format_html('<a href="{}">{}</a>', trace_url(record), _("Timeline"))
 
 
 class EventLogAdmin(LogAdmin):
@@ -235,17 +215,21 @@ class EventLogAdmin(LogAdmin):
     filter_form = EventFilter
     deferred_fields = ()
 
+    def rows_for(self, actor: Actor) -> QuerySet[Any]:
+        return actor.restrict(Event.objects.all())
+
     def object_page(self, request: HttpRequest, obj: Event) -> HttpResponse:
         details = dict(obj.details)
         before, after = details.pop("before", None), details.pop("after", None)
         facts = {
             _("Time"): obj.timestamp,
-            _("Actor"): self.filter_link("actor", obj.actor),
+            _("Actor"): filter_link(Event, "actor", obj.actor),
             _("Action"): obj.action,
-            _("Subject"): self.filter_link("subject", obj.subject),
+            _("Subject"): filter_link(Event, "subject", obj.subject),
             **{key: as_json(value) for key, value in details.items()},
         }
-        return self.page(request, "event", obj, facts=facts, diff=changes.diff(before, after))
+        diff, states = changes.diff(before, after), {seal_state("events", obj)}
+        return self.page(request, "event", obj, facts=facts, diff=diff, seal_states=states)
 
     @admin.display(description=_("Subject"))
     def about(self, event: Event) -> str:
@@ -261,43 +245,6 @@ async def _stream(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
     """Under ASGI, Django would read an ordinary iterator whole before sending any of it."""
     while chunk := await sync_to_async(lambda: next(chunks, b""))():
         yield chunk
-
-
-def _sign_in_of(record: CallRecord) -> dict[str, Any] | None:
-    return record.narrowing.get("sign_in") if record.narrowing else None
-
-
-def _sign_in_facts(record: CallRecord) -> dict[Any, Any]:
-    if not (sign_in := _sign_in_of(record)):
-        return {}
-    client_id, is_own = sign_in["connection"], record.key_id.startswith(CLIENT_PREFIX)
-    query = urlencode({"user": record.user_id, "client": client_id})
-    calls = link(f"{url_of(CallRecord)}?{query}", client_id)
-    return {
-        _("Signed in"): _("Yes") if is_own else _("Yes, at the start of a chain of agents"),
-        _("Connected client"): calls,
-        _("Client’s name, not verified"): _client_name(record.user_id, client_id),
-        _("Groups at the time"): visible(", ".join(sign_in.get("groups", ()))),
-    }
-
-
-def _client_name(username: str, connection_id: str) -> str | None:
-    """A connection that has ended has no row, but the event log still has its client's name."""
-    connections = ClientConnection.objects.filter(pk=connection_id)
-    events = Event.objects.filter(subject=username, details__connection=connection_id)
-    name = (
-        connections.values_list("client_name", flat=True).first()
-        or events.values_list("details__client_name", flat=True).first()
-    )
-    return name and visible(name)
-
-
-def _trace_url(record: CallRecord) -> str:
-    return f"{url_of(CallRecord, 'trace')}?{urlencode({'id': record.trace_id})}"
-
-
-def _session_url(record: CallRecord) -> str:
-    return f"{url_of(CallRecord, 'session')}?{urlencode({'key': record.session_key})}"
 
 
 def _short(text: str) -> str:

@@ -1,16 +1,17 @@
 """The filters and tags of the console's templates."""
 
+import json
 from typing import Any
 
 from django import template
 from django.contrib.auth.models import User
+from django.utils.text import Truncator
 
 from accounts.actors import PersonActor
 from approvals import quorum
 from console import display
 from console.forms.specs import key_name
 from console.navigation import title_of
-from gateway.models import Call
 from gateway.queues import waiting_tickets
 from gateway.remote_agents.routes import TYPE, Routes
 from registry.models import Capability
@@ -25,8 +26,9 @@ register.filter(key_name)
 
 
 @register.filter
-def may_resolve(user: User, call: Call) -> bool:
-    return PersonActor(user).may_on("resolve", call)
+def one_line(value: Any) -> str:
+    """The start of a value's JSON."""
+    return display.visible(Truncator(json.dumps(value, ensure_ascii=False)).chars(120))
 
 
 @register.filter

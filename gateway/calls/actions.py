@@ -36,8 +36,12 @@ def resolve(call_id: UUID | str, *, succeeded: bool, actor: Actor) -> None:
             outcome = confirmation.confirmed(stored.outcome(), actor.name)
             outcome.message = "A person has checked that this action took effect."
         else:
-            message = "A person has checked that this action did not take effect."
-            outcome = outcomes.failure(Code.UPSTREAM_ERROR, message, retryable=True)
+            # It is not retryable, because the same message id only ever gets this reply again.
+            outcome = outcomes.failure(
+                Code.UPSTREAM_ERROR,
+                "A person has checked that this action did not take effect. If it is still "
+                "wanted, make a new call with a new message_id: this one is never sent again.",
+            )
         outcome.metadata.confirmed_by = actor.name
         move = transitions.to_end(stored, Execution(outcome, stored.record["attempts"], sent=True))
         transitions.commit_blocking(move)

@@ -32,8 +32,12 @@ SAME_MESSAGE = """
 """
 _IDENTICAL = "SELECT id FROM gateway_call WHERE fingerprint = new.fingerprint AND"
 _FROM_A_MODEL = f"new.interface IN {MODEL_INTERFACES}"
-# An ending after which the caller is told to make the same call again.
-_MUST_CALL_AGAIN = f"(state = 'cancelled' OR record ->> 'error_code' = '{Code.CONNECT_REQUIRED}')"
+# An ending after which the caller is told to make the same call again. The last is an unknown
+# outcome that was found to have had no effect.
+_MUST_CALL_AGAIN = f"""(
+    state = 'cancelled' OR record ->> 'error_code' = '{Code.CONNECT_REQUIRED}'
+    OR record ->> 'settled_by' <> '' AND NOT may_have_applied
+)"""
 # An identical call that a person has yet to decide or settle, or that its own person has answered
 # and whose outcome its caller has not had. The new one gets its reply.
 UNDECIDED = f"""

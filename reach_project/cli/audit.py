@@ -90,10 +90,10 @@ class _Progress:
             print_status(f"{self._count:,} {self._unit}…")
 
 
-def _print_errors(errors: Iterable[str]) -> int:
+def _print_errors(errors: Iterable[object]) -> int:
     count = 0
     for error in errors:
-        typer.echo(printable(error))
+        typer.echo(printable(str(error)))
         count += 1
     return count
 

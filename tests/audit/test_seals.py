@@ -15,12 +15,12 @@ from django.conf import settings
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
-from audit import partitions, seals
+from audit import partitions, seals, verification, verification_runs
 from audit.lag import lag
-from audit.models import LOGS, CallRecord, Event, Seal
+from audit.models import LOGS, CallRecord, Event, Seal, VerificationRun
 from audit.retention import rotate_partitions
 from audit.seals import Sealer
-from audit.verification import Verification, against_kept_seals
+from audit.verification import Verification, against_kept_seals, seal_state
 from audit.writer import record_event
 from reach_project.server.embedded import programs
 from registry.actions import rotate_master_key
@@ -103,7 +103,7 @@ def add_sealed(count, moment=None):
 
 
 def errors():
-    return [error for log in LOGS for error in Verification(log, lambda _: None).errors()]
+    return [str(error) for log in LOGS for error in Verification(log).errors()]
 
 
 def this_month():
@@ -226,9 +226,64 @@ def test_kept_seals_show_a_tail_that_was_cut_off(database):
     assert list(against_kept_seals(kept)) == []
     tamper("DELETE FROM {} WHERE id = %s", last)
     tamper("DELETE FROM {} WHERE number = 2", table="audit_seal")
-    assert "cut off after row" in next(against_kept_seals(kept))
+    assert "cut off after row" in str(next(against_kept_seals(kept)))
     add_sealed(2)
-    assert "cut off and resealed" in next(against_kept_seals(kept))
+    assert "cut off and resealed" in str(next(against_kept_seals(kept)))
+
+
+def test_one_row_is_checked_against_its_seal(database):
+    rows = edited, _intact, _forged, _bare, _last = add_sealed(5)
+    rows += [add(), add(id=-1), add(id=10**12)]
+    tamper("UPDATE {} SET cost = 9 WHERE id = %s", edited)
+    tamper("UPDATE {} SET month = '2001-01-01' WHERE number = 3", table="audit_seal")
+    tamper("DELETE FROM {} WHERE number = 4", table="audit_seal")
+
+    assert [seal_state("calls", CallRecord.objects.get(pk=pk)) for pk in rows] == [
+        *("edited", "intact", "unsealed", "unsealed", "intact"),
+        *("not sealed yet", "unsealed", "unsealed"),
+    ]
+
+
+@pytest.fixture
+def one_seal_a_step(monkeypatch):
+    monkeypatch.setattr(verification, "ROWS_PER_QUERY", 1)
+    monkeypatch.setattr(verification_runs, "STEP_S", 0)
+
+
+def finished_run():
+    while verification_runs.advance():
+        pass
+    return verification_runs.latest()
+
+
+def test_a_run_in_steps_finds_what_one_pass_finds(database, one_seal_a_step):
+    edited, removed, *_ = add_sealed(5)
+    tamper("UPDATE {} SET cost = 9 WHERE id = %s", edited)
+    tamper("DELETE FROM {} WHERE id = %s", removed)
+    tamper("DELETE FROM {} WHERE number = 4", table="audit_seal")
+
+    verification_runs.start(actor=TESTER)
+    assert verification_runs.advance()
+    assert verification_runs.latest().totals["calls"].rows == 1
+    report = finished_run()
+
+    assert (list(map(str, report.faults)), report.fault_count) == (errors(), 4)
+    assert Event.objects.get(action="audit.verify").details == {"faults": 4}
+
+
+def test_retention_between_two_steps_is_no_fault(database, one_seal_a_step, settings):
+    add_sealed(3, LONG_AGO), add_sealed(2)
+    verification_runs.start(actor=TESTER)
+    verification_runs.advance()
+    retain(settings)
+    report = finished_run()
+    assert (report.faults, report.totals["calls"].dropped_before > "2020") == ([], True)
+
+
+def test_an_edited_report_is_not_believed(database):
+    verification_runs.start(actor=TESTER)
+    VerificationRun.objects.update(encrypted_report="AAAA" * 20)
+    assert finished_run() is None
 
 
 def test_a_file_without_seals_proves_nothing(gateway):

@@ -138,7 +138,7 @@ def test_failed_logins_lock_both_endpoints_until_the_cool_off_ends(gateway):
     [
         ("approvers", "Tickets"),
         ("finance", "Tickets"),
-        ("auditors", "Call log, Event log"),
+        ("auditors", "Call log, Event log, Seals"),
         (
             "operators",
             "Unknown outcomes, Connectors, Capabilities, Routes, Secrets, Agents, Rules, Keys, "
