@@ -85,7 +85,9 @@ class RuleSpec(Entry):
     match: Annotated[list[Pattern], OneOrMany] = Field(
         [], description="The capabilities to hold, label, redact or hook. It grants no access."
     )
-    require_approval: Annotated[Approvers | None, BeforeValidator(_from_boolean)] = None
+    require_approval: Annotated[
+        Approvers | None, BeforeValidator(_from_boolean, Approvers | bool | None)
+    ] = None
     waive_approval: bool = Field(False, description="Lifts a capability's 'sensitive'.")
     label: Annotated[list[Label], OneOrMany] = Field(
         [], description="Words that the call's data adds to its session."

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from manifests.validation import DesiredState
 from registry.models import ConfigObject
+from runtime.actors import Actor
 
 # An entry's kind and name.
 Key = tuple[type[ConfigObject], str]
@@ -29,7 +30,7 @@ class Adoptions:
 
 
 def find_adoptions(
-    wanted: dict[type[ConfigObject], DesiredState], manifests: set[str]
+    wanted: dict[type[ConfigObject], DesiredState], manifests: set[str], actor: Actor
 ) -> Adoptions:
     """Call this before anything is changed. `manifests` are the manifests' names in this run."""
     owned, listed = defaultdict[str, set[Key]](set), defaultdict[str, set[Key]](set)
@@ -52,7 +53,8 @@ def find_adoptions(
                 left = theirs - entries
                 how = Adoption.PARTLY_RENAMED if left else Adoption.RENAMED
                 found.entries |= dict.fromkeys(shared, how)
-                found.warnings += [_leftover_warning(owner, left)] if left else []
+                shown = {(model, name) for model, name in left if actor.may("view", model)}
+                found.warnings += [_leftover_warning(owner, shown)] if shown else []
     return found
 
 

@@ -1,15 +1,15 @@
 """Applying manifests to the configuration, in one transaction."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
 
 from django.db import transaction
 
-from gateway.calls.waiting import reporting_stopped_calls
-from gateway.models import Call
+from gateway.actions import collect_warnings
 from gateway.simulation.replay import load_draft
 from gateway.snapshot import Snapshot
+from manifests import rights
 from manifests.adoption import Adoptions, find_adoptions
 from manifests.error_report import Location
 from manifests.layout import Manifests
@@ -26,17 +26,20 @@ from runtime.errors import ConfigError
 class ManifestRun:
     """Manifest files that are read once, and can then be applied or tried many times."""
 
-    def __init__(self, paths: list[Path], actor: Actor) -> None:
+    def __init__(
+        self, files: Iterable[Path | ManifestFile], actor: Actor, variables: Mapping[str, str] = {}
+    ) -> None:
         self._actor = actor
-        self._manifests = Manifests()
-        for source in map(ManifestFile, dict.fromkeys(paths)):
+        self._manifests = Manifests(variables)
+        for file in dict.fromkeys(files):
+            source = ManifestFile(file) if isinstance(file, Path) else file
             with self._manifests.report.catching(Location(source)):
                 self._manifests.read(source)
 
     def apply(self, keep: Callable[[Plan], bool]) -> Plan:
         """Make the changes, then roll them back unless `keep` accepts their plan."""
         with transaction.atomic():
-            with reporting_stopped_calls(Call.objects.all()) as stopped:
+            with collect_warnings(self._actor) as stopped:
                 plan = self._change()
             plan.warnings += stopped
             transaction.set_rollback(not keep(plan))
@@ -47,24 +50,30 @@ class ManifestRun:
         return load_draft(lambda: self.apply(keep=lambda plan: True))
 
     def _change(self) -> Plan:
-        wanted = validate(self._manifests)
-        plan, adopted = Plan(), find_adoptions(wanted, self._manifests.names)
+        manifests, actor = self._manifests, self._actor
+        rights.check_kinds(manifests, actor)
+        wanted = validate(manifests, actor)
+        rights.check_entries(wanted, manifests.report, actor)
+        plan, adopted = Plan(), find_adoptions(wanted, manifests.names, actor)
         for model, kind in wanted.items():
             plan.steps += self._save(model, kind, adopted)
         for model, kind in reversed(wanted.items()):
-            remove_all(model, kind.dropped, actor=self._actor)
+            remove_all(model, kind.dropped, actor=actor)
             plan.steps += map(removal_step, kind.dropped)
         specs = [spec for kind in wanted.values() for spec in kind.specs.values()]
-        plan.warnings = [*adopted.warnings, *find_warnings(specs)]
+        plan.warnings = [*adopted.warnings, *find_warnings(specs, actor)]
         return plan
 
     def _save(
         self, model: type[ConfigObject], kind: DesiredState, adopted: Adoptions
     ) -> Iterator[Step]:
+        kept = rights.unchanged_and_read_only(model, kind, self._actor)
         for manifest, names in groupby(kind.specs, lambda name: kind.listings[name].manifest):
             specs, adopted_rows = [kind.specs[name] for name in names], []
-            changes = save_entries(model, specs, actor=self._actor, manifest=manifest)
-            for spec, change in zip(specs, changes, strict=True):
+            unsaved = [spec for spec in specs if spec.name not in kept]
+            saved = iter(save_entries(model, unsaved, actor=self._actor, manifest=manifest))
+            for spec in specs:
+                change = kept.get(spec.name) or next(saved)
                 adoption = adopted.entries.get((model, spec.name))
                 if adoption and change.target.owner != manifest:
                     adopted_rows.append(change.target)

@@ -1,5 +1,6 @@
 """Reading and exporting the top level of a manifest: its name, and its lists of entries."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +10,13 @@ from approvals.notifications.models import Channel
 from gateway.remote_agents.models import Route
 from manifests.error_report import ErrorReport, Location
 from manifests.source import ManifestFile
+from manifests.variables import EXPANDED_LISTS, escape, expand
 from registry.actions import config_transaction
 from registry.models import Capability, ConfigObject, Connector
 from registry.specs import Entry
 from runtime import yamltext
-from runtime.errors import ConfigError, did_you_mean
+from runtime.actors import GATEWAY, Actor
+from runtime.errors import ConfigError, ConfigErrors, did_you_mean
 from runtime.specs import unknown_key
 
 # An entry may refer to the kinds that come before its own.
@@ -60,6 +63,7 @@ class Listing:
 class Manifests:
     """The contents of all the files of one run, and the errors found in them."""
 
+    variables: Mapping[str, str] = field(default_factory=dict)
     names: set[str] = field(default_factory=set)
     listings: list[Listing] = field(default_factory=list)
     # Where each default policy is first stated.
@@ -91,6 +95,14 @@ class Manifests:
             with self.report.catching(where := top.at("acl", "default_policy")):
                 self._default_policy(str(acl["default_policy"]), name, where)
 
+    def expanded(self, entry: dict[str, Any], where: Location) -> dict[str, Any]:
+        """The entry with its variables replaced."""
+        entry, unset = expand(entry, self.variables)
+        if unset:
+            self.report.add(where, ConfigErrors(unset))
+            self.report.close(where)
+        return entry
+
     def _list(
         self, model: type[ConfigObject], entries: Any, manifest: str, where: Location
     ) -> None:
@@ -101,6 +113,8 @@ class Manifests:
             return
         for index, entry in enumerate(entries or ()):
             if isinstance(entry, dict):
+                if where.place[0] in EXPANDED_LISTS:
+                    entry = self.expanded(entry, where.at(index))
                 self.listings.append(Listing(model, entry, manifest, where.at(index)))
             else:
                 self.report.add(where.at(index), ConfigError("An entry is a mapping: '- name: …'."))
@@ -125,22 +139,22 @@ class Manifests:
         return value or {}
 
 
-def export() -> bytes:
-    """The whole configuration. It has no name, so applying it changes no entry's owner."""
+def export(actor: Actor = GATEWAY) -> bytes:
+    """All that the actor may see. It has no name, so applying it changes no entry's owner."""
+
+    def entries(model: type[ConfigObject]) -> list[dict[str, Any]]:
+        return [row.entry() for row in actor.restrict(model._default_manager.order_by("name"))]
+
     with config_transaction():  # No apply may commit between two of these queries.
         manifest = {
-            "connectors": _entries(Connector),
-            "capabilities": _entries(Capability),
-            "agents": _entries(Agent),
-            "acl": {"rules": _entries(Rule)},
-            **({"hooks": hooks} if (hooks := _entries(Hook)) else {}),
-            **({"channels": channels} if (channels := _entries(Channel)) else {}),
-            "routes": _entries(Route),
+            "connectors": entries(Connector),
+            "capabilities": entries(Capability),
+            "agents": entries(Agent),
+            "acl": {"rules": entries(Rule)},
+            **({"hooks": hooks} if (hooks := entries(Hook)) else {}),
+            **({"channels": channels} if (channels := entries(Channel)) else {}),
+            "routes": entries(Route),
         }
-        if providers := _entries(IdentityProvider):
+        if providers := entries(IdentityProvider):
             manifest["identity_providers"] = providers
-    return yamltext.dumps(manifest)
-
-
-def _entries(model: type[ConfigObject]) -> list[dict[str, Any]]:
-    return [row.entry() for row in model._default_manager.order_by("name")]
+    return yamltext.dumps(escape(manifest))

@@ -6,8 +6,7 @@ from functools import cache
 from typing import Any
 
 from connectors.base import connector_types
-from manifests.error_report import ErrorReport
-from manifests.layout import Listing
+from manifests.layout import Listing, Manifests
 from registry.models import Connector, no_connector
 from registry.names import normalise
 from registry.specs import CapabilitySpec, capability_spec, connector_spec
@@ -29,16 +28,16 @@ KEYWORDS = (
 
 
 def split_inline_connector(
-    listing: Listing, types: Mapping[str, str], report: ErrorReport
+    listing: Listing, types: Mapping[str, str], manifests: Manifests
 ) -> list[Listing]:
     """The inline connector, if there is one, and then the capability without unknown keys.
 
     `types` gives the type of each connector that may be named.
     """
-    entry = listing.entry
+    entry, report = listing.entry, manifests.report
     named = str(entry.get("connector"))
     kind = named if named in connector_types() and named not in types else _type(named, types)
-    own, others = _keys(kind)
+    own, others = keys_of(kind)
     inline = named == kind and (named not in types or any(key in entry for key in others))
     for key in entry:
         if key in others and not inline:
@@ -50,7 +49,8 @@ def split_inline_connector(
     if not inline:
         return [replace(listing, entry=capability)]
     name = normalise(str(entry.get("name", "")))
-    connector = {"name": name, "type": kind} | {key: entry[key] for key in entry if key in others}
+    written = {key: entry[key] for key in entry if key in others}
+    connector = {"name": name, "type": kind} | manifests.expanded(written, listing.where)
     return [
         replace(listing, model=Connector, entry=connector),
         replace(listing, entry=capability | {"connector": name}),
@@ -85,7 +85,7 @@ def _type(connector: str, types: Mapping[str, str]) -> str:
 
 
 @cache
-def _keys(kind: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def keys_of(kind: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """A capability's keys, and those that only its connector has."""
     own = (*capability_spec(kind).model_fields, "parameters")
     return own, tuple(key for key in connector_spec(kind).model_fields if key not in (*own, "type"))

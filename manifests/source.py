@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,14 +20,21 @@ STDIN = Path("-")
 
 @dataclass(eq=False)
 class ManifestFile:
+    """A file whose `content` is given is never opened, and its path only names it."""
+
     path: Path
-    text: str = ""
+    content: bytes | None = None
+    text: str = field(default="", init=False)
 
     def __str__(self) -> str:
         return "stdin" if self.path == STDIN else str(self.path)
 
+    def read(self) -> None:
+        raw = read_file(self.path, called="This") if self.content is None else self.content
+        self.text = _decode(raw)
+
     def load(self) -> Any:
-        self.text = _decode(read_file(self.path, called="This"))
+        self.read()
         if not self._is_json():
             return yamltext.loads(self.text)
         try:

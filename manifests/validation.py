@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import cast
 
-from rich.console import Console
-from rich.progress import track
-
 from acl.models import Agent, Hook, Rule, no_hook
 from acl.specs import RuleSpec
 from gateway.remote_agents.models import Route
@@ -13,12 +10,12 @@ from gateway.remote_agents.specs import RouteSpec
 from manifests.error_report import ErrorReport
 from manifests.layout import ALLOW_ALL, KINDS, Listing, Manifests
 from manifests.shorthand import parse_capability, split_inline_connector
+from registry.actions import usable_connectors
 from registry.models import Capability, ConfigObject, Connector
 from registry.names import normalise
 from registry.specs import CapabilitySpec, Entry
+from runtime.actors import Actor
 from runtime.errors import ConfigError, did_you_mean
-
-PROGRESS_BAR_FROM = 1000
 
 
 @dataclass(frozen=True)
@@ -31,13 +28,15 @@ class DesiredState:
     dropped: list[ConfigObject]
 
 
-def validate(manifests: Manifests) -> dict[type[ConfigObject], DesiredState]:
-    """Raises `ConfigErrors`, with every error that reading and validating found."""
+def validate(manifests: Manifests, actor: Actor) -> dict[type[ConfigObject], DesiredState]:
+    """Raises `ConfigErrors`, with every error that reading and validating found.
+
+    A connector or a capability that is hidden from the actor counts as absent.
+    """
     report = manifests.report
-    listings, types = _expand(manifests, report)
+    listings, types = _expand(manifests, actor)
     wanted = {model: DesiredState({}, {}, []) for model in KINDS}
-    quick = len(listings) < PROGRESS_BAR_FROM
-    for listing in track(listings, "Checking", console=Console(stderr=True), disable=quick):
+    for listing in listings:
         with report.catching(listing.where):
             _parse(listing, wanted[listing.model], types, report)
     for model, kind in wanted.items():
@@ -48,20 +47,22 @@ def validate(manifests: Manifests) -> dict[type[ConfigObject], DesiredState]:
         kind.dropped.extend(model._default_manager.filter(name__in=names))
     if "deny" in manifests.policies and (rule := wanted[Rule].listings.get(ALLOW_ALL["name"])):
         report.add(rule.where, ConfigError("This rule undoes 'default_policy: deny'. Keep one."))
-    _check_confirms(wanted[Capability], report)
+    _check_confirms(wanted[Capability], actor, report)
     _check_routes(wanted[Route], wanted[Agent], report)
     _check_hooks(wanted[Rule], wanted[Hook], report)
     report.raise_if_any()
     return wanted
 
 
-def _expand(manifests: Manifests, report: ErrorReport) -> tuple[list[Listing], dict[str, str]]:
+def _expand(manifests: Manifests, actor: Actor) -> tuple[list[Listing], dict[str, str]]:
     """The listings with inline connectors split out, and the type of every connector."""
-    kept = Connector.objects.exclude(owner__in=manifests.names)
+    known = actor.restrict(Connector.objects.all()) | usable_connectors(actor, "add", Capability)
+    kept = known.exclude(owner__in=manifests.names)
     types = {connector.name: connector.type for connector in kept} | _types(manifests.listings)
     listings = []
     for one in manifests.listings:
-        listings += split_inline_connector(one, types, report) if one.model is Capability else [one]
+        is_capability = one.model is Capability
+        listings += split_inline_connector(one, types, manifests) if is_capability else [one]
     return listings, types | _types(listings)
 
 
@@ -106,20 +107,21 @@ def _check_routes(routes: DesiredState, agents: DesiredState, report: ErrorRepor
             report.add(routes.listings[name].where, error)
 
 
-def _check_confirms(wanted: DesiredState, report: ErrorReport) -> None:
+def _check_confirms(wanted: DesiredState, actor: Actor, report: ErrorReport) -> None:
     """Each `confirm` must name a read, also on a capability that this run does not list."""
     listed = cast(dict[str, CapabilitySpec], wanted.specs)
     replaced = [*wanted.listings, *(row.name for row in wanted.dropped)]
     others = Capability.objects.exclude(name__in=filter(str.isprintable, replaced))
     others = others.select_related("connector")
+    shown = actor.restrict(others)
     for name, spec in listed.items():
         target = spec.confirm and spec.confirm.capability
         if not target or (target in wanted.listings and target not in listed):
             continue
-        found = listed.get(target) or next((row.spec() for row in others.filter(name=target)), None)
+        found = listed.get(target) or next((row.spec() for row in shown.filter(name=target)), None)
         where = wanted.listings[name].where.at("confirm", "capability")
         if found is None:
-            fix = did_you_mean(target, [*listed, *others.values_list("name", flat=True)])
+            fix = did_you_mean(target, [*listed, *shown.values_list("name", flat=True)])
             report.add(where, ConfigError(f"There is no capability '{target}'.{fix}"))
         elif found.actual_effect != "read":
             report.add(
@@ -128,8 +130,11 @@ def _check_confirms(wanted: DesiredState, report: ErrorReport) -> None:
     dropped = {row.name: row.owner for row in wanted.dropped}
     for row in others.filter(settings__contains='"confirm":'):
         target = row.settings.get("confirm", {}).get("capability")
-        reason = f"'{row}' is confirmed by '{target}', which must therefore"
+        if target not in dropped and target not in listed:
+            continue
+        subject = f"'{row}'" if actor.may_on("view", row) else "Another team's capability"
+        reason = f"{subject} is confirmed by '{target}', which must therefore"
         if target in dropped:
             report.add(None, ConfigError(f"{reason} stay in the manifest '{dropped[target]}'."))
-        elif target in listed and listed[target].actual_effect != "read":
+        elif listed[target].actual_effect != "read":
             report.add(wanted.listings[target].where, ConfigError(f"{reason} stay a read."))

@@ -10,7 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from accounts.group_references import references_in
-from acl.models import Agent, Grant, Key
+from acl.models import Agent, Grant, Key, Rule
 from acl.policy import Policy
 from acl.specs import EVERYONE, AgentSpec, RuleSpec
 from approvals import quorum
@@ -23,6 +23,7 @@ from manifests.list_sizes import MAX_KILOBYTES, MAX_TOOLS, oversized_lists
 from registry.models import Capability, Secret
 from registry.names import matcher, overlap, suggestions
 from registry.specs import CapabilitySpec, ConnectorSpec, Entry
+from runtime.actors import Actor
 from runtime.errors import did_you_mean
 
 _KINDS_WITH_GROUPS: dict[type[Entry], str] = {
@@ -33,12 +34,17 @@ _KINDS_WITH_GROUPS: dict[type[Entry], str] = {
 }
 
 
-def find_warnings(specs: list[Entry]) -> list[str]:
+def find_warnings(specs: list[Entry], actor: Actor) -> list[str]:
     """Call this after the specs have been saved."""
-    return [
+    about_the_entries = [
         *_missing_credentials(spec for spec in specs if isinstance(spec, ConnectorSpec)),
         *_plaintext_credentials(s for s in specs if isinstance(s, ConnectorSpec | CapabilitySpec)),
         *_approvers(s for s in specs if isinstance(s, CapabilitySpec | RouteSpec | RuleSpec)),
+    ]
+    if not all(actor.may("view", model) for model in (Capability, Agent, Rule, Route, Key, Grant)):
+        return about_the_entries  # The other warnings name objects of all those kinds.
+    return [
+        *about_the_entries,
         *_rules(spec for spec in specs if isinstance(spec, RuleSpec)),
         *control_warnings(specs),
         *_missing_groups(specs),

@@ -1,6 +1,6 @@
 """Limits on entries that use the gateway's host: its environment, files, programs and code.
 
-Only a manifest that is applied on the host may add such an entry or change where it points.
+Only a manifest may add such an entry or change where it points, and its actor needs host access.
 """
 
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,11 @@ from connectors.base import connector_class, connector_types
 from registry.models import Capability, ConfigObject, Connector
 from registry.specs import ConnectorSpec, capability_spec
 from runtime.actors import Forbidden
+
+WHO_HAS_IT = (
+    "Through the API, only a superuser may use the commands, handlers, variables and files of the "
+    "gateway's host, and only if the server has REACH_API_HOST_ACCESS=true."
+)
 
 
 def check(stored: ConfigObject | None, model: type[ConfigObject], spec: Any) -> None:

@@ -1,5 +1,6 @@
-"""Formatting untrusted text for a terminal, and a network address for a client or a person."""
+"""Formatting untrusted text for a terminal, and times and network addresses."""
 
+from datetime import UTC, datetime
 from unicodedata import category
 
 
@@ -12,6 +13,10 @@ def _escape(character: str) -> str:
     if character.isprintable() or category(character) == "Zs":
         return character
     return character.encode("unicode_escape").decode()
+
+
+def format_time(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def join_host_port(host: str, port: int) -> str:

@@ -7,7 +7,7 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.routers import SimpleRouter
 
-from api.operator import me
+from api.operator import importing, manifests, me, simulation
 from api.operator.base import OperatorView
 
 
@@ -23,6 +23,11 @@ router = SimpleRouter()
 app_name = "operator"
 urlpatterns = [
     *router.urls,
+    path("apply/", manifests.Apply.as_view()),
+    path("export/", manifests.Export.as_view()),
+    path("check/", manifests.Check.as_view()),
+    path("explain/", simulation.Explain.as_view()),
+    path("import/", importing.Import.as_view()),
     path("me/", me.Me.as_view()),
     re_path("", UnknownPath.as_view()),
 ]

@@ -34,7 +34,7 @@ class McpConfig(Config):
     extra_auth: ExtraAuth = Field([])
     headers: Headers = Field({}, description="Sent with every request.")
     tls: Tls | None = None
-    command: Annotated[list[str], BeforeValidator(_words)] = Field(
+    command: Annotated[list[str], BeforeValidator(_words, str | list[str])] = Field(
         [], description="A program that speaks on stdio, and its arguments. Only in a manifest."
     )
     cwd: str | None = Field(None, description="The folder in which the command runs.")

@@ -9,7 +9,6 @@ from typing import Any
 
 from django import forms
 from django.contrib.admin import AdminSite
-from django.db.models import Model
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
@@ -26,6 +25,7 @@ from gateway.simulation import effective_access, explain, replay, unused_grants
 from gateway.simulation.effective_access import EffectiveAccess
 from gateway.simulation.evaluate import Verdict
 from gateway.simulation.history import Period
+from gateway.simulation.rights import labels_to_assume, require_overview
 from gateway.snapshot import Snapshot
 from registry.actions import save_entry
 from registry.models import Capability
@@ -98,7 +98,7 @@ def urls(site: AdminSite) -> list[URLPattern]:
     def page(route: str, name: str, context_of: Callable[..., Context]) -> URLPattern:
         @sensitive_post_parameters()
         def view(request: HttpRequest, **keys: int) -> HttpResponse:
-            _require_permissions(request)
+            require_overview(actor_of(request))
             context = {**site.each_context(request), "tab": name, **context_of(request, **keys)}
             return TemplateResponse(request, f"console/policy/{name}.html", context)
 
@@ -114,7 +114,7 @@ def urls(site: AdminSite) -> list[URLPattern]:
 
 def preview(request: HttpRequest, entry: dict[str, Any]) -> Context:
     """What saving this rule would do to past calls."""
-    _require_permissions(request, CallRecord)
+    require_overview(actor_of(request), CallRecord)
     save = partial(save_entry, Rule, entry, actor=actor_of(request), manifest=None)
     _change, today, draft = replay.load_draft(save, current_config())
     return replay_context(today, draft, request.POST["_replay"])
@@ -148,7 +148,7 @@ def _explain(request: HttpRequest) -> Context:
         return context
     bound = {key: asked[key] or None for key in ("role", "user", "tenant", "session_id")}
     if person := asked["person"]:
-        _require_permissions(request, CallRecord)  # The call log also shows people's groups.
+        require_overview(actor_of(request), CallRecord)
     groups, labels = (re.findall(r"[^\s,，]+", asked[key]) for key in ("groups", "labels"))
     try:
         caller = explain.caller_for(
@@ -157,7 +157,7 @@ def _explain(request: HttpRequest) -> Context:
     except ConfigError as error:
         form.add_config_error(error)
         return context
-    assumed = None if not labels and actor_of(request).may("view", CallRecord) else labels
+    assumed = labels_to_assume(actor_of(request), labels)
     arguments = asked["arguments"] or None
     found = explain.explain(config, caller, asked["capability"], arguments, assumed)
     grants = [(g, datetime.fromtimestamp(g.expires, UTC)) for g in found.temporary_roles]
@@ -178,7 +178,7 @@ def _reaching(request: HttpRequest, pk: int) -> Context:
 
 
 def _unused(request: HttpRequest, pk: int) -> Context:
-    _require_permissions(request, CallRecord)
+    require_overview(actor_of(request), CallRecord)
     config, agent, context = _agent(pk)
     days, period = _period(request.GET.get("days", "30"))
     return context | {
@@ -205,10 +205,3 @@ def _period(days: str) -> tuple[str, Period]:
         raise Http404
     now = datetime.now(UTC)
     return days, Period(now - timedelta(days=int(days)), now)
-
-
-def _require_permissions(request: HttpRequest, *more: type[Model]) -> None:
-    """These pages show every team's agents, rules and capabilities, and some show past calls."""
-    models: list[type[Model]] = [Agent, Rule, Capability, *more]
-    for model in models:
-        actor_of(request).require("view", model)

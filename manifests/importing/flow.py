@@ -1,5 +1,6 @@
 """The steps of an import: `prepare` a proposal, then `accept` its items or write `to_manifest`."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from accounts import team_limits
 from accounts.actors import PersonActor
 from audit.writer import record_event
 from connectors.base import Discovery
+from connectors.http import client
 from gateway.calls.waiting import reporting_stopped_calls
 from gateway.models import Call
 from manifests.importing import operator_accounts
@@ -57,11 +59,25 @@ class ImportRequest:
     account_of: str | None = None
     # Values of the connector's secrets, by name. They are used for this import, and not stored.
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The files that `document` refers to, by their paths relative to it.
+    files: Mapping[str, bytes] = field(default_factory=dict)
 
 
 @async_to_sync
 async def run_on_server_loop(work: Awaitable[Any]) -> Any:
     return await work
+
+
+def run_on_new_loop(work: Awaitable[Any]) -> Any:
+    """Run a coroutine on a new event loop, and close the HTTP connections before the loop ends."""
+
+    async def run_and_close() -> Any:
+        try:
+            return await work
+        finally:
+            await client.close()
+
+    return asyncio.run(run_and_close())
 
 
 def may_import(actor: Actor, connector: Connector | None) -> bool:
@@ -95,8 +111,8 @@ def prepare(
 
     warnings: list[str] = []
     if request.type == "http":
-        read, document = None, request.document
-        if document is None:
+        read: Callable[[str], bytes] | Mapping[str, bytes] | None = request.files or None
+        if (document := request.document) is None:
             person = _account_owner(request, stored, actor)
             read = cache(partial(_load_description, stored, actor, person, run))
             document = read(request.source)

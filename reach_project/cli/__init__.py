@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Annotated
 
 import typer
 
@@ -27,7 +28,8 @@ NEED_NO_SERVICES = {
 }
 
 app = typer.Typer(
-    help="Agent-Reach: the gateway between AI agents and everything they touch.",
+    help="Agent-Reach: the gateway between AI agents and everything they touch.\n\n"
+    "With REACH_URL and REACH_API_TOKEN set, commands act on the gateway at that address.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -45,6 +47,23 @@ app.add_typer(tickets.app)
 app.add_typer(tickets.calls)
 app.add_typer(audit.app)
 app.add_typer(backups.app)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"reach {version('agent-reach-gateway')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reach_project.cli.installation import actor, connect
+from reach_project.cli.installation import actor, connect, require_local
 from reach_project.cli.terminal import confirm, print_status
 from runtime.errors import ConfigError
 
@@ -65,6 +65,7 @@ def restore(
 
 
 def _require_embedded() -> None:
+    require_local()
     if os.environ.get("DATABASE_URL"):
         raise ConfigError(
             "This command is for the embedded database, and DATABASE_URL names another. "

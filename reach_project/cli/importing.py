@@ -1,17 +1,16 @@
 """The command that prints a manifest of what an upstream offers."""
 
-import asyncio
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from reach_project.cli import installation
+from manifests.variables import escape
+from reach_project.cli.importers import Importer, choose_importer
 from reach_project.cli.terminal import print_status
 from runtime.errors import ConfigError
 from runtime.formatting import printable
@@ -53,17 +52,11 @@ def import_(
     account: Annotated[str | None, typer.Option(metavar="USERNAME", help=_ACCOUNT)] = None,
 ) -> None:
     """Print a manifest of an upstream's operations, to review and apply. It changes nothing."""
-    from reach_project import database
-
-    if installed := installation.exists():
-        installation.connect()
-    else:
-        database.set_up()  # A first import needs no installation.
+    importer = choose_importer()
     from manifests.importing import flow, import_report
     from manifests.importing.operator_accounts import AccountNeeded
     from manifests.importing.proposals import check_patterns
     from registry.importers.sources import KINDS
-    from runtime import yamltext
 
     request = flow.ImportRequest(
         connector or "",
@@ -75,16 +68,13 @@ def import_(
         sensitive=not no_approval,
         account_of=account,
     )
-    prepare = partial(
-        flow.prepare, actor=installation.actor(), installed=installed, run=run_on_new_loop
-    )
     only, skip = only or [], skip or []
 
     def choose(proposal: "Proposal") -> list["Item"]:
         return proposal.choose(only, skip, new=not no_new)
 
     if kind == "mcp" and _is_file_of_servers(request.source):
-        outcomes = _import_servers(request, server or [], prepare, installed=installed)
+        outcomes = _import_servers(request, server or [], importer)
         proposals = [one.proposal for one in outcomes.values() if one.proposal]
         if proposals:
             check_patterns(proposals, [*only, *skip])
@@ -96,16 +86,16 @@ def import_(
         raise ConfigError("Name the connector with --connector NAME.")
     print_status("Reading what the upstream offers…")
     try:
-        proposal = prepare(request)
+        proposal = importer.prepare(request)
     except AccountNeeded as needed:
         if not needed.is_stored:
-            typer.echo(yamltext.dumps({"connectors": [needed.entry]}), nl=False)
+            _print_manifest({"connectors": [needed.entry]})
         raise ConfigError(import_report.account_steps(needed, account)) from None
     check_patterns([proposal], [*only, *skip])
     chosen = choose(proposal)
     for line in (*import_report.lines(proposal, chosen), *import_report.secret_steps(proposal)):
         print_status(printable(line))
-    typer.echo(yamltext.dumps(flow.to_manifest(proposal, chosen)), nl=False)
+    _print_manifest(flow.to_manifest(proposal, chosen))
 
 
 def _is_file_of_servers(source: str) -> bool:
@@ -117,16 +107,11 @@ def _is_file_of_servers(source: str) -> bool:
 
 
 def _import_servers(
-    request: "ImportRequest",
-    chosen: list[str],
-    prepare: Callable[["ImportRequest"], "Proposal"],
-    *,
-    installed: bool,
+    request: "ImportRequest", chosen: list[str], importer: Importer
 ) -> dict[str, "Outcome"]:
     from manifests.importing import client_servers
     from manifests.source import read_file
     from registry.importers.mcp_clients.config_file import ConfigFile
-    from registry.models import Connector
 
     if request.base_url or request.key_env:
         raise ConfigError("--base-url and --key-env do not go with a file of servers.")
@@ -137,9 +122,9 @@ def _import_servers(
             outcomes[name] = client_servers.Outcome([f"Not imported: {reason} --server takes it."])
             continue
         print_status(printable(f"Reading what {name} offers…"))
-        stored = Connector.objects.filter(name=connector).first() if installed else None
+        stored = importer.stored(connector)
         own = replace(request, connector=connector, source="")
-        outcomes[name] = client_servers.import_server(file, name, own, stored, prepare)
+        outcomes[name] = client_servers.import_server(file, name, own, stored, importer.prepare)
     return outcomes
 
 
@@ -149,7 +134,6 @@ def _print_servers(
     account: str | None,
 ) -> None:
     from manifests.importing import flow, import_report
-    from runtime import yamltext
 
     capabilities = []
     for name, outcome in outcomes.items():
@@ -164,7 +148,13 @@ def _print_servers(
         raise ConfigError("No server could be imported.")
     done = sum(one.proposal is not None for one in outcomes.values())
     print_status(f"The manifest holds the tools of {done} of {len(outcomes)} servers.")
-    typer.echo(yamltext.dumps({"connectors": connectors, "capabilities": capabilities}), nl=False)
+    _print_manifest({"connectors": connectors, "capabilities": capabilities})
+
+
+def _print_manifest(manifest: dict[str, Any]) -> None:
+    from runtime import yamltext
+
+    typer.echo(yamltext.dumps(escape(manifest)), nl=False)
 
 
 def _ask(prompt: str) -> str:
@@ -183,16 +173,3 @@ def _parse_settings(keys: list[str]) -> dict[str, Any]:
             "--set takes KEY=YAML, for any key of the connector but its name and type."
         )
     return {key: yamltext.loads(value) for key, _, value in pairs}
-
-
-def run_on_new_loop(work: Awaitable[Any]) -> Any:
-    """Run a coroutine on a new event loop, and close the HTTP connections before the loop ends."""
-    from connectors.http import client
-
-    async def run_and_close() -> Any:
-        try:
-            return await work
-        finally:
-            await client.close()
-
-    return asyncio.run(run_and_close())

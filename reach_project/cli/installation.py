@@ -22,6 +22,26 @@ def actor() -> "Actor":
         return SystemActor(f"cli:{os.getuid()}")
 
 
+def is_remote() -> bool:
+    """REACH_URL alone does not decide this, since the SDK's users set it too."""
+    return "REACH_API_TOKEN" in os.environ
+
+
+def require_local() -> None:
+    if is_remote():
+        raise ConfigError(
+            "This command works only on the gateway's host, and not through REACH_URL. "
+            "To use the installation on this machine, unset REACH_API_TOKEN."
+        )
+
+
+def set_up_without_database() -> None:
+    """For code that needs Django's models, but none of their rows. It creates no state folder."""
+    from reach_project import database
+
+    database.set_up()
+
+
 def exists() -> bool:
     from reach_project import home
     from reach_project.server.embedded.services import Postgres
@@ -34,10 +54,12 @@ def connect() -> None:
     from reach_project import database, home
     from reach_project.server.embedded.ownership import run_for_command
 
+    require_local()
     if not exists():
         raise ConfigError(
             f"There is no installation in {home.folder()}. Create one with `reach serve` or "
-            "`reach migrate`, or point REACH_HOME or DATABASE_URL at yours."
+            "`reach migrate`, or point REACH_HOME or DATABASE_URL at yours. "
+            "For one that runs elsewhere, set REACH_URL and REACH_API_TOKEN."
         )
     services = ExitStack()
     atexit.register(services.close)

@@ -1,23 +1,42 @@
 """Input and output that commands share: messages, tables, durations, times and prompts."""
 
+import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
 
 import typer
 
 from runtime.errors import ConfigError
-from runtime.formatting import printable
+from runtime.formatting import format_time, printable
 
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DURATION = re.compile(r"([0-9]{1,5})([smhdw])")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def print_status(message: str) -> None:
     """Messages go to stderr, so that stdout holds only what a script would read."""
     typer.echo(message, err=True)
+
+
+def waiting(message: str) -> AbstractContextManager[Any]:
+    """Show a spinner, if a person is watching."""
+    if not sys.stderr.isatty():
+        return nullcontext()
+    from rich.console import Console
+
+    return Console(stderr=True).status(message)
+
+
+def print_json(value: object) -> None:
+    """All but ASCII is escaped, so that no text can control a terminal."""
+    typer.echo(json.dumps(value, indent=2, default=format_value))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -33,7 +52,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def format_value(value: object) -> str:
     if isinstance(value, datetime):
-        return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return format_time(value)
+    if isinstance(value, list):
+        value = ",".join(value)
     return printable(str(value or "-"))
 
 

@@ -113,7 +113,7 @@ def read_openapi(
     source: str,
     base_url: str | None,
     known: dict[str, Any],
-    read: Callable[[str], bytes] | None,
+    read: Callable[[str], bytes] | Mapping[str, bytes] | None,
     warn: Warn,
 ) -> Discovery:
     """Discover a description's operations. `known` holds the connector's keys so far."""

@@ -18,6 +18,9 @@ from tests.harness import TESTER, manual
 
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=manual.named)
 
+# The other examples are for Prometheus and for a CI service.
+MANIFESTS = [e for e in manual.examples("yaml") if not re.search("scrape_configs|jobs:", e.text)]
+VARIABLES = {"SHOP_URL": "https://shop.example.com"}
 CONNECTOR = {"name": "example", "base_url": "https://example.com"}
 WRITE = {"name": "example.write", "connector": "example", "method": "POST", "endpoint": "/"}
 READ = WRITE | {"method": "GET", "input_schema": {"additionalProperties": True}}
@@ -41,13 +44,11 @@ def completed(shown):
     return shown | {"connectors": connectors, "capabilities": [*listed, *reads]}
 
 
-@pytest.mark.parametrize(
-    "example", [e for e in manual.examples("yaml") if "scrape_configs" not in e.text], ids=str
-)
+@pytest.mark.parametrize("example", MANIFESTS, ids=str)
 def test_a_manifest_example_applies(gateway, tmp_path, example):
     path = tmp_path / "example.yaml"
     path.write_bytes(yamltext.dumps(completed(yamltext.loads(example.text))))
-    assert ManifestRun([path], TESTER).apply(keep=lambda plan: False).steps
+    assert ManifestRun([path], TESTER, VARIABLES).apply(keep=lambda plan: False).steps
 
 
 @pytest.mark.parametrize("example", manual.examples("python"), ids=str)

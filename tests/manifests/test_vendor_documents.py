@@ -5,9 +5,8 @@ import json
 import pytest
 import yaml
 
-from manifests.importing.flow import ImportRequest, prepare
+from manifests.importing.flow import ImportRequest, prepare, run_on_new_loop
 from manifests.source import ManifestFile
-from reach_project.cli.importing import run_on_new_loop
 from registry.importers.openapi import files
 from runtime import yamltext
 from runtime.errors import ConfigError

@@ -14,9 +14,8 @@ from connectors.grpc import discovery
 from connectors.grpc.descriptors import Descriptors
 from connectors.mcp import tools
 from connectors.mcp.specs import McpConfig
-from manifests.importing.flow import ImportRequest, accept, prepare
+from manifests.importing.flow import ImportRequest, accept, prepare, run_on_new_loop
 from manifests.importing.proposals import propose
-from reach_project.cli.importing import run_on_new_loop
 from registry.importers import openapi
 from registry.injection_checks import Screen
 from registry.schemas import compile_schema

@@ -1,6 +1,6 @@
 """The other files of a description that is split, and the limits on reading them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -13,8 +13,9 @@ from registry.importers import documents
 from registry.importers.loosening import Warn
 from runtime.errors import ConfigError
 
-# Gives the bytes at a URL, or at a path. Raises `ConfigError`.
-Read = Callable[[str], bytes]
+# Gives the bytes at a URL, or at a path. Raises `ConfigError`. An upload has a mapping instead, by
+# relative path, so that none of this machine's files is read.
+Read = Callable[[str], bytes] | Mapping[str, bytes]
 
 MAX_FILES = 5000
 MAX_SECONDS = 300
@@ -39,21 +40,26 @@ class Files:
             self._parsed[location] = None
             name = unquote(location.removeprefix(_join(self._base, ".")))
             try:
-                document = documents.parse(self._fetch(location), name, self._warn)
+                document = documents.parse(self._fetch(location, name), name, self._warn)
                 _make_references_absolute(document, location)
                 self._parsed[location] = document
             except (ConfigError, ValueError, OSError) as error:
                 self._warn(f"{name} is not read. {error}")
         return self._parsed[location]
 
-    def _fetch(self, location: str) -> bytes:
+    def _fetch(self, location: str, name: str) -> bytes:
         if self._read is None:
             raise ConfigError("An upload reads no other file. Bundle the description into one.")
         if len(self._parsed) > MAX_FILES or self._bytes_left < 0 or monotonic() > self._deadline:
             raise ConfigError(
                 f"The limits are {MAX_FILES:,} files, {MAX_SECONDS} s and REACH_MAX_MANIFEST_BYTES."
             )
-        content = self._read(self._allowed(location))
+        if callable(self._read):
+            content = self._read(self._allowed(location))
+        elif name in self._read:
+            content = self._read[name]
+        else:
+            raise ConfigError("It was not sent with the description.")
         self._bytes_left -= len(content)
         if self._bytes_left < 0:
             raise ConfigError("Together, the files are over REACH_MAX_MANIFEST_BYTES.")
