@@ -12,6 +12,7 @@ import msgspec
 
 from acl.specs import AgentSpec
 from runtime import jsontext, keyring
+from runtime.specs import MAX_NAME
 
 KEY_PREFIX = "rk_"
 # A person's client has no key, so its key id is this prefix and the id of its connection.
@@ -160,7 +161,10 @@ class Caller:
         return Caller(self.agent, self.key_id, restrictions, self.delegation, self.named_session)
 
     def naming(self, session_id: object) -> "Caller":
-        return self if session_id in (None, "") else replace(self, named_session=str(session_id))
+        """An id that is too long is cut, since caches keep it. It is still too long for a call."""
+        if session_id in (None, ""):
+            return self
+        return replace(self, named_session=str(session_id)[: MAX_NAME + 1])
 
     def in_role(self, role: str | None) -> "Caller":
         return self if role is None else self.restricted(role=role)

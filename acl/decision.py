@@ -127,6 +127,8 @@ def condition_evaluator(
     arguments: dict[str, Any] | None,
     labels: Collection[str],
     now: datetime | None = None,
+    *,
+    is_large: bool = False,
 ) -> Evaluator:
     """A function that evaluates conditions for one call, in a session that has these labels."""
 
@@ -134,7 +136,7 @@ def condition_evaluator(
         if conditions.reads_only_labels(condition):
             return conditions.evaluate_on_labels(condition, tuple(sorted(labels)))
         facts = facts_for(condition, caller, roles, tool, arguments, labels, now)
-        return conditions.evaluate(condition, facts)
+        return (conditions.evaluate_large if is_large else conditions.evaluate)(condition, facts)
 
     return evaluate
 
@@ -149,7 +151,12 @@ def facts_for(
     now: datetime | None = None,
 ) -> dict[str, Any]:
     # Handing CEL a value costs more than using it, so it gets only what the text mentions.
-    facts: dict[str, Any] = {} if arguments is None else {"args": arguments}
+    facts: dict[str, Any] = {}
+    if arguments is not None:
+        read = conditions.arguments_read(condition)
+        facts["args"] = (
+            arguments if read is None else {n: arguments[n] for n in read if n in arguments}
+        )
     if "capability" in condition:
         connector = tool.connector.name
         facts["capability"] = {"name": tool.name, "effect": tool.effect, "connector": connector}

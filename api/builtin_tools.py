@@ -13,10 +13,12 @@ from acl.callers import Caller
 from acl.specs import ToolMode
 from api import envelope
 from api.authentication import wait_for_call
+from api.disconnects import cancel_on_disconnect
 from audit import writer as audit
 from connectors.base import Effect
 from gateway import outcomes
 from gateway.calls import idempotency
+from gateway.checks import rate_limits
 from gateway.checks.arguments import of_builtin_tool
 from gateway.checks.visibility import in_session
 from gateway.invocation import Request
@@ -154,12 +156,12 @@ async def _wait(context: Context, request: Request) -> Answer:
 
 async def _read(context: Context, request: Request) -> Answer:
     asked = of_builtin_tool(request.arguments, ReadResult)
+    await rate_limits.take_token_for(context.caller, "result queries")
     found = await release.find_blobs(context.snapshot, context.caller, [asked.result_ref])
     if (blob := found.get(asked.result_ref)) is None:
         raise Refusal(Code.NOT_FOUND, "You have no such result or file; it may have expired.")
-    outcome = await release.stored_result(
-        blob, stored_results.Part(asked.path, asked.offset, MAX_RESULT_CHARS)
-    )
+    part = stored_results.Part(asked.path, asked.offset, MAX_RESULT_CHARS)
+    outcome = await cancel_on_disconnect(context.http, release.stored_result(blob, part))
     if offset := outcome.metadata.next_offset:
         outcome.message = f"This is not the end. For the next piece, give offset {offset}."
     return Answer(outcome, blob.id)
@@ -168,7 +170,8 @@ async def _read(context: Context, request: Request) -> Answer:
 async def _find(context: Context, request: Request) -> Answer:
     asked = of_builtin_tool(request.arguments, FindTools)
     caller = in_session(context.caller.in_role(request.role), request.session_id or "")
-    tools = await finder.find(context.snapshot, caller, asked.query, asked.limit)
+    search = finder.find(context.snapshot, caller, asked.query, asked.limit)
+    tools = await cancel_on_disconnect(context.http, search)
     table = await health.current()
     found = [
         jsontext.loads(bytes(table.definition(tool, "mcp"))) | {"health": table.of(tool)}

@@ -1,8 +1,12 @@
-"""The body of `POST /reach` and `POST /execute`, read into a request."""
+"""The body of `POST /reach` and `POST /execute`, read into a request.
+
+Reading a large body may wait for a child process, so do it through `offload.in_thread_if_large`.
+"""
 
 import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -11,7 +15,7 @@ from msgspec import Meta
 
 from gateway.invocation import Priority, Request
 from gateway.outcomes import Code, Refusal
-from runtime import jsontext
+from runtime import jsontext, offload
 from runtime.errors import did_you_mean
 from runtime.specs import MAX_NAME
 from runtime.streams import Stream
@@ -135,7 +139,11 @@ def convert(document: Any, shape: type[Body]) -> Body:
 
 def _load(text: bytes, depth: int = 0) -> Any:
     try:
-        document = jsontext.loads(text, exact=True, depth=depth)
+        load = partial(jsontext.loads, text, exact=True, depth=depth)
+        # The parser keeps the GIL. A result from a child process arrives in small pieces.
+        document = offload.run_in_child(load) if offload.has_many_values(text) else load()
+    except offload.LimitExceeded:
+        raise Refusal(Code.TOO_LARGE, "The request holds too many values.") from None
     except jsontext.Inexact as error:
         raise _bad(f"{error}. Round it, or send it as a string.") from None
     except jsontext.TooDeep as error:

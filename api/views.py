@@ -15,7 +15,7 @@ from api.request import ClientDisconnected, LazyRequest
 from gateway import outcomes
 from gateway.outcomes import Code, Outcome, Refusal
 from gateway.snapshot import Snapshot
-from runtime import jsontext
+from runtime import jsontext, offload
 from runtime.errors import BackendUnavailable
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ class AgentAPIView(APIView):
         is_ready = self.reads_own_body or await request.read_if_small()
         if not is_public:
             self.snapshot, self.caller = await authenticate(request)
+        offload.current_agent.set("(anonymous)" if is_public else self.caller.agent.id)
         if is_ready:
             return
         if is_public:

@@ -16,7 +16,7 @@ from connectors.redaction import Redactor
 from gateway.outcomes import Code, Metadata, Outcome
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
-from runtime import jsontext
+from runtime import jsontext, offload
 from runtime.streams import Stream
 
 Priority = Literal["high", "normal", "low"]
@@ -62,6 +62,11 @@ class Request(msgspec.Struct, frozen=True):
     max_hops: int | None = None
     max_result_chars: int | None = None
     stream: Stream | None = None
+
+    @property
+    def is_large(self) -> bool:
+        """Its checks may wait for a child process, so they must run in a thread."""
+        return self.size > offload.SMALL_BYTES
 
 
 class Origin(NamedTuple):

@@ -6,7 +6,6 @@
 4. Show its result to any hooks, commit its audit row, and release its reply.
 """
 
-import asyncio
 import logging
 
 from django.conf import settings
@@ -30,9 +29,6 @@ from gateway.snapshot import Snapshot
 from runtime import background
 from runtime.errors import BackendUnavailable
 from runtime.tracing import traced
-
-# Checking megabytes of arguments takes a second, so larger ones are checked in a thread.
-_LARGE_BYTES = 64 * 1024
 
 log = logging.getLogger(__name__)
 
@@ -94,12 +90,12 @@ async def _admit(call: Invocation) -> Outcome | None:
     uses_labels = call.snapshot.policy.rule_index.uses_labels
     if uses_labels:
         call.labels = await labels.of_caller(call.snapshot, call.caller, call.session_id)
-    await _check(call)
+    call.checks = await sequence.run_without_blocking(call)
     if uses_labels and not call.checks.failure:
         await files_for(call)  # The files in its arguments add their labels to the session.
         if not call.file_labels.issubset(call.labels):
             call.labels = await labels.of_caller(call.snapshot, call.caller, call.session_id)
-            await _check(call)
+            call.checks = await sequence.run_without_blocking(call)
     if failure := call.checks.failure:
         return failure.outcome()
     return (
@@ -108,11 +104,6 @@ async def _admit(call: Invocation) -> Outcome | None:
         or (await call_stage.ask_hooks(call) if call.checks.controls else None)
         or await budgets.charge(call)
     )
-
-
-async def _check(call: Invocation) -> None:
-    is_large = call.request.size > _LARGE_BYTES
-    call.checks = await asyncio.to_thread(sequence.run, call) if is_large else sequence.run(call)
 
 
 async def _read(call: Invocation, permit: Permit) -> Outcome:

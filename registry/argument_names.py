@@ -37,6 +37,9 @@ class ArgumentNames:
         self._substitutes: dict[Shape, dict[str, str]] = {}
         self._real_names: dict[Shape, dict[str, str]] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._schema, self._reserved)
+
     def as_aliases(self) -> dict[str, list[str]]:
         """The substitutes that differ from their names by more than punctuation, at any depth."""
         return {name: [_with_digest(name)] for name in self._illegal}

@@ -52,6 +52,7 @@ class ArgumentRules:
         drop_unknown: bool,
     ) -> None:
         self._schema = schema
+        self._parameters = schema, aliases, fixed, drop_unknown
         self._validator = compile_schema(schema)
         self._possible = Shapes(schema).root
         self._certain = Shapes(schema, certain=True).root
@@ -64,6 +65,10 @@ class ArgumentRules:
             **{fold(name): name for name in fixed},
         }
         self._defaults = dict(self._valid_defaults())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A validator cannot be pickled, so a child process builds its own."""
+        return type(self), self._parameters
 
     def prepare(self, given: Arguments) -> tuple[Arguments, list[str]]:
         """The final arguments, and the names that were dropped. Raises InvalidArguments."""
@@ -105,8 +110,14 @@ class ArgumentRules:
                 unknown.append(key)
             if len(problems) >= MAX_PROBLEMS:
                 raise InvalidArguments(problems)
+            if len(unknown) > _MAX_DROPPED:
+                break  # The arguments are refused, whatever the other keys are.
 
-        absent = {folded: name for folded, name in self._spellings.items() if name not in named}
+        absent = {
+            folded: name
+            for folded, name in self._spellings.items()
+            if name not in named and name not in given
+        }
         for key in unknown[:_MAX_DROPPED]:
             meant = absent.get(nearest(key, absent.keys()) or "")
             if meant in self._declared:
@@ -118,6 +129,8 @@ class ArgumentRules:
             else:
                 takes = format_choices(sorted(self._declared)) or "none"
                 problems.append(problem((key,), f"is not an argument; this tool takes {takes}"))
+            if len(problems) >= MAX_PROBLEMS:
+                raise InvalidArguments(problems)
         return named
 
     def _repair(self, named: Arguments, problems: list[Problem]) -> Arguments | None:

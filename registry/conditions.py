@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 from pydantic import AfterValidator
 
 from registry import paths
+from runtime import offload
 
 if TYPE_CHECKING:
     from cel_expr_python import cel
@@ -28,6 +30,8 @@ _GROUPS, _LABELS = (
     )
     for variable, listed in (("groups", "groups"), ("session", r"session\.labels"))
 )
+# A name before a bracket is a function. A comment could hide the bracket.
+_ARGUMENT = re.compile(r"args(?:\.(\w++)(?!\s*+(?:\(|//)))?")
 _OTHER_VARIABLES = re.compile(r"\b(args|capability|agent|user|groups|now|result)\b")
 # The library cannot replace a built-in function, so calls to startsWith are compiled as calls to
 # this one. The names have the same length, so the columns in error messages stay right.
@@ -42,6 +46,28 @@ def evaluate(condition: str, facts: Mapping[str, Any]) -> bool | None:
     except (RuntimeError, ValueError):
         return None
     return value if isinstance(value, bool) else None  # CEL returns its errors as values.
+
+
+def evaluate_large(condition: str, facts: Mapping[str, Any]) -> bool | None:
+    """Call it in a thread. CEL keeps the GIL, so many values go to a child process."""
+    if not offload.has_many_values(encoded := msgspec.json.encode(facts["args"])):
+        return evaluate(condition, facts)
+    others = {name: value for name, value in facts.items() if name != "args"}
+    try:
+        return offload.run_in_child(partial(_evaluate_encoded, condition, others, encoded))
+    except offload.LimitExceeded:
+        return None
+
+
+def _evaluate_encoded(condition: str, facts: dict[str, Any], arguments: bytes) -> bool | None:
+    return evaluate(condition, facts | {"args": msgspec.json.decode(arguments)})
+
+
+@lru_cache(maxsize=16384)
+def arguments_read(condition: str) -> frozenset[str] | None:
+    """The names in each `args.name`, or None if `args` may also be read in another way."""
+    names = frozenset(_ARGUMENT.findall(condition))
+    return None if "" in names else names
 
 
 def evaluation_error(condition: str, facts: Mapping[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """Validating and evaluating JMESPath expressions."""
 
-import math
 from typing import Annotated, Any
 
 import jmespath
@@ -16,28 +15,8 @@ def pick(path: str, data: Any) -> Any:
         return None
 
 
-def growth(path: str) -> float:
-    """Estimate an upper bound on the size of the result, as a multiple of the data's size."""
-    return _growth(jmespath.compile(_path(path)).parsed)
-
-
-def _growth(node: Any) -> float:
-    parts: list[float] = [_growth(child) for child in node["children"] if isinstance(child, dict)]
-    match node["type"]:
-        case "literal":
-            return 1 + len(str(node["value"])) / 8
-        case "key_val_pair":
-            return parts[0] + len(node["value"]) / 8
-        case "function_expression" if node["value"] == "join":
-            return (
-                parts[-1] * parts[0] * 8 if node["children"][0]["type"] == "literal" else math.inf
-            )
-        case "multi_select_list" | "multi_select_dict" | "function_expression":
-            return sum(parts) + bool(node.get("value") == "to_string")
-    return math.prod(parts)
-
-
-def _path(text: str) -> str:
+def checked(text: str) -> str:
+    """`text`, if it is valid JMESPath. Raises `ValueError`."""
     try:
         parsed = jmespath.compile(text)
     except (JMESPathError, RecursionError) as error:
@@ -51,4 +30,4 @@ def _path(text: str) -> str:
     return text
 
 
-Path = Annotated[str, AfterValidator(_path)]
+Path = Annotated[str, AfterValidator(checked)]

@@ -22,14 +22,22 @@ from functools import partial
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
+from django.conf import settings
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-IDLE_SECONDS = 30
+IDLE_SECONDS = 60
+# Work on this many bytes or fewer takes about as long as the move to a thread.
+SMALL_BYTES = 16 * 1024
+# A call into C or Rust on this many JSON values can keep the GIL for tens of milliseconds.
+MANY_VALUES = 20_000
 
 # After each system call, the event loop waits this long for a busy thread. The default is 5 ms.
 sys.setswitchinterval(0.0005)
 
+# The agent whose request is being served, for shared code that is not given the caller.
+current_agent: contextvars.ContextVar[Hashable] = contextvars.ContextVar("agent", default=None)
 _cancelled: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("cancelled")
 
 
@@ -47,9 +55,9 @@ class FairPool:
 
     async def run(self, agent: Hashable, work: Callable[[], Result]) -> Result:
         """If the caller is cancelled, work that has not started is dropped."""
-        places = self._places.setdefault(agent, asyncio.Semaphore(self._share))
-        await places.acquire()
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        places = self._places.setdefault((loop, agent), asyncio.Semaphore(self._share))
+        await places.acquire()
         context.run(_cancelled.set, cancelled := threading.Event())
         job = self.executor.submit(context.run, work)
         # A running thread cannot be stopped, so it keeps its place until it ends.
@@ -58,6 +66,7 @@ class FairPool:
             return await asyncio.wrap_future(job)
         finally:
             cancelled.set()
+            del job  # Its exception refers to this frame, and the cycle would keep large values.
 
 
 _threads = FairPool("offload", size=16, share=2)
@@ -77,6 +86,20 @@ async def in_thread(
     return await _threads.run(agent, partial(function, *args, **kwargs))
 
 
+async def in_thread_if_large(
+    agent: Hashable,
+    size: int,
+    function: Callable[Arguments, Result],
+    /,
+    *args: Arguments.args,
+    **kwargs: Arguments.kwargs,
+) -> Result:
+    """As `in_thread`, for work on `size` bytes. Small work is done on the event loop."""
+    if size <= SMALL_BYTES:
+        return function(*args, **kwargs)
+    return await in_thread(agent, function, *args, **kwargs)
+
+
 async def in_process(
     agent: Hashable,
     function: Callable[Arguments, Result],
@@ -90,7 +113,7 @@ async def in_process(
     function's module, and Django is not set up there. This may raise `LimitExceeded`.
     """
     work = partial(function, *args, **kwargs)
-    return await _processes.run(agent, lambda: _run_in_child(work))
+    return await _processes.run(agent, lambda: run_in_child(work))
 
 
 def raise_if_cancelled() -> None:
@@ -99,20 +122,33 @@ def raise_if_cancelled() -> None:
         raise asyncio.CancelledError
 
 
-def _run_in_child(work: Callable[[], Result]) -> Result:
+def has_many_values(encoded: bytes) -> bool:
+    """Whether work on this JSON belongs in a child process. A few long strings are quick."""
+    return len(encoded) > MANY_VALUES and sum(map(encoded.count, b",[{")) > MANY_VALUES
+
+
+def run_in_child(work: Callable[[], Result]) -> Result:
+    """As `in_process`, for code that already runs in a thread. It blocks that thread."""
     child = _take_child()
     try:
         result: Result
-        result, error = child.exchange(work)
+        result, raised = child.exchange(work)
     except BaseException:
         child.kill()
         raise
     _idle[child] = timer = threading.Timer(IDLE_SECONDS, _end_if_idle, [child])
     timer.daemon = True
     timer.start()
-    if error:
-        raise error
+    if raised:
+        raise _exception(*raised)
     return result
+
+
+def _exception(kind: type[Exception], args: Any, attributes: dict[str, Any]) -> Exception:
+    """Pickle would call the constructor with `args`, which many exceptions do not take."""
+    error = kind.__new__(kind, *args)
+    vars(error).update(attributes)
+    return error
 
 
 def _take_child() -> "_Child":
@@ -140,7 +176,7 @@ class _Child:
 
     def __init__(self) -> None:
         self._process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-m", "runtime.offload_child"],
+            [sys.executable, "-P", "-m", "runtime.offload_child", str(settings.REACH_MAX_DEPTH)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},

@@ -6,11 +6,14 @@ import signal
 import sys
 from contextlib import suppress
 
+from django.conf import settings
+
 MEMORY_BYTES = 900 * 2**20
 CPU_SECONDS = 30
 
 
 def main() -> None:
+    settings.configure(REACH_MAX_DEPTH=int(sys.argv[1]))
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The parent finishes its calls first.
     if sys.platform == "linux":  # macOS does not enforce a limit on memory.
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
@@ -22,14 +25,14 @@ def main() -> None:
             sys.stdout.buffer.flush()
 
 
-def _run_next() -> tuple[object, Exception | None]:
+def _run_next() -> tuple[object, object]:
     work = pickle.load(sys.stdin.buffer)
     try:
         return work(), None
     except MemoryError:
         raise
     except Exception as error:
-        return None, error
+        return None, (type(error), error.args, vars(error))
 
 
 if __name__ == "__main__":

@@ -8,18 +8,21 @@ from typing import Any, TypeVar
 from django.db import InterfaceError, InternalError, OperationalError, connection
 from psycopg.errors import ReadOnlySqlTransaction
 
+from runtime import offload
 from runtime.errors import BackendUnavailable
 
 Result = TypeVar("Result")
 
 # Each thread keeps one connection.
-_threads = ThreadPoolExecutor(max_workers=3, thread_name_prefix="orm")
+_threads = offload.FairPool("orm", size=3, share=2)
 _reserved = ThreadPoolExecutor(max_workers=1, thread_name_prefix="orm-urgent")
 
 
 async def run_orm(work: Callable[[], Result], *, urgent: bool = False) -> Result:
     """Urgent work, which every call waits for, never queues behind a long job."""
-    threads = _reserved if urgent else _threads
+    if not urgent and (agent := offload.current_agent.get()) is not None:
+        return await _threads.run(agent, lambda: _connected(work))
+    threads = _reserved if urgent else _threads.executor
     return await asyncio.get_running_loop().run_in_executor(threads, _connected, work)
 
 

@@ -17,7 +17,7 @@ from yarl import URL
 from audit.masking import mask_text
 from connectors.base import Answered, NotSent, PerhapsSent
 from connectors.http import client, replies
-from runtime import background, postgres
+from runtime import background, offload, postgres
 from search.models import NO_MODEL, is_endpoint, model_name
 from search.vectors import Floats, unit
 
@@ -58,7 +58,9 @@ class _Encoder:
             if is_endpoint(name):
                 vectors = await _embed_at_endpoint(name, texts, seconds)
             elif self._local:
-                vectors = await asyncio.to_thread(self._local.embed, texts)
+                vectors = await offload.in_thread(
+                    offload.current_agent.get(), self._local.embed, texts
+                )
             else:
                 self._paused_until = math.inf
                 # It is a daemon thread, so that a hanging download cannot block the exit.

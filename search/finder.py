@@ -5,9 +5,11 @@ from importlib import import_module
 from itertools import islice
 
 from acl.callers import Caller
+from gateway.checks import rate_limits
 from gateway.checks.visibility import visible_tools
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
+from runtime import offload
 
 _loaded = asyncio.Event()
 
@@ -20,10 +22,11 @@ async def load() -> None:
 
 
 async def find(snapshot: Snapshot, caller: Caller, query: str, limit: int) -> list[Tool]:
-    """The tools that match the query, best first."""
+    """The tools that match the query, best first. Raises `Refusal`."""
+    await rate_limits.take_token_for(caller, "search")
     await load()
     from search import ranking
 
-    tools = await asyncio.to_thread(visible_tools, snapshot, caller)
+    tools = await offload.in_thread(caller.agent.id, visible_tools, snapshot, caller)
     matches = await ranking.ranked(snapshot.catalogue, tools, await ranking.Query.of(query), {})
     return list(islice(matches, min(limit, len(tools))))

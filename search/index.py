@@ -9,6 +9,7 @@ from time import monotonic
 import numpy as np
 
 from registry.catalogue import Catalogue, Tool
+from runtime import offload
 from runtime.orm_threads import run_orm
 from search import tokenization, vectors
 from search.bm25 import KeywordIndex, Rows
@@ -74,13 +75,23 @@ class _GrowingIndex:
     ) -> Floats:
         index, rows = self._index, self._rows(tools)
         if rows is None or (vector is not None and index.lacks_vectors(rows)):
-            async with self._lock:
-                while (rows := self._rows(tools)) is None:
-                    self._index = await asyncio.to_thread(self._extended, tools, catalogue)
-                index = self._index
-                if vector is not None and index.lacks_vectors(rows):
-                    await run_orm(lambda: index.fetch_vectors(len(vector)))
-        return await asyncio.to_thread(index.scores, query, vector, rows)
+            # Every search needs the index, so the work goes on if this caller leaves.
+            index, rows = await asyncio.shield(self._update(catalogue, tools, vector))
+        return await offload.in_thread(
+            offload.current_agent.get(), index.scores, query, vector, rows
+        )
+
+    async def _update(
+        self, catalogue: Catalogue, tools: Sequence[Tool], vector: Floats | None
+    ) -> tuple[Index, Rows]:
+        offload.current_agent.set(None)  # Others wait for it, so it must not wait for one agent.
+        async with self._lock:
+            while (rows := self._rows(tools)) is None:
+                self._index = await asyncio.to_thread(self._extended, tools, catalogue)
+            index = self._index
+            if vector is not None and index.lacks_vectors(rows):
+                await run_orm(lambda: index.fetch_vectors(len(vector)))
+            return index, rows
 
     def _rows(self, tools: Sequence[Tool]) -> Rows | None:
         with suppress(KeyError):

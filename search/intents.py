@@ -1,11 +1,11 @@
 """From an intent to the capabilities that could serve it. Nothing is run."""
 
-import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
+from typing import Any
 
 import msgspec
 
@@ -19,12 +19,14 @@ from gateway.invocation import Invocation
 from gateway.remote_agents.instances import InstancePool
 from gateway.remote_agents.routes import RoutedTool, target_of
 from registry.catalogue import Tool
+from runtime import offload
 from runtime.orm_threads import run_orm
 from search import health, learning, ranking, recall, vectors
 from search.models import RoutedIntent, model_name
 
-# Only this many of the best matches are checked against the payload.
+# Only this many of the best matches are checked against the payload, and fewer if it is large.
 MAX_CHECKED = 500
+MAX_CHECKED_BYTES = 8 * 1024 * 1024
 
 _BY_FIELD_NAME = Masker(None, None, fields_only=False)
 
@@ -41,18 +43,24 @@ async def match_intent(call: Invocation, intent: str, limit: int) -> list[Candid
     """Best first. `call` names no capability; its audit event is committed when this returns."""
     snapshot, caller, payload = call.snapshot, call.caller, call.request.arguments
     call.labels = await labels.of_caller(snapshot, caller, call.session_id)
-    query = await ranking.Query.of(
-        echo_masking.mask_echoed_values(
-            mask_text(intent), payload, _BY_FIELD_NAME.arguments(payload)
-        )
-    )
-    recalled = await asyncio.to_thread(recall.recall, await recall.load_history(caller), query)
-    tools = await asyncio.to_thread(visible_tools, snapshot, in_session(caller, call.session_id))
+    agent, size = caller.agent.id, call.request.size
+    masked = await offload.in_thread_if_large(agent, size, _masked, intent, payload)
+    query = await ranking.Query.of(masked)
+    history = await run_orm(lambda: recall.load_history(caller))
+    recalled = await offload.in_thread(agent, recall.recall, history, query)
+    listing_caller = in_session(caller, call.session_id)
+    tools = await offload.in_thread(agent, visible_tools, snapshot, listing_caller)
     matches = await ranking.ranked(snapshot.catalogue, tools, query, recalled.boosts)
-    fitting = _fitting(call, await _available(islice(matches, MAX_CHECKED)), recalled)
-    fits = await asyncio.to_thread(list, islice(fitting, limit))
+    best = islice(matches, min(MAX_CHECKED, max(limit, MAX_CHECKED_BYTES // max(size, 1))))
+    fitting = _fitting(call, await _available(best), recalled)
+    fits = await offload.in_thread(agent, lambda: list(islice(fitting, limit)))
     await _record_intent(call, query, fits)
     return fits
+
+
+def _masked(intent: str, payload: Any) -> str:
+    masked_payload = _BY_FIELD_NAME.arguments(payload)
+    return echo_masking.mask_echoed_values(mask_text(intent), payload, masked_payload)
 
 
 async def _available(matches: Iterator[Tool]) -> list[Tool]:
@@ -71,6 +79,7 @@ def _fitting(call: Invocation, tools: list[Tool], recalled: recall.Recalled) -> 
     """The pipeline's own checks decide. With no payload, only those that need no arguments do."""
     payload = call.request.arguments
     for tool in tools:
+        offload.raise_if_cancelled()
         candidate = replace(call, request=msgspec.structs.replace(call.request, name=tool.name))
         checks = sequence.run(candidate, name_only=payload is None)
         dropped = checks.dropped or []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from acl.callers import Caller
 from runtime import postgres
+from runtime.orm_threads import execute
 from search import tokenization, vectors
 from search.learning import audience_of
 from search.models import model_name
@@ -46,10 +47,10 @@ class Recalled:
     lessons: dict[str, list[str]] = field(default_factory=dict)
 
 
-async def load_history(caller: Caller) -> list[PastExperience]:
+def load_history(caller: Caller) -> list[PastExperience]:
     """The agent's experiences in this tenant, newest first. Other users' causes are blank."""
     audience, tenant = postgres.json_batch(audience_of(caller)), caller.restrictions.tenant
-    rows = await postgres.rows(_LATEST, model_name(), audience, caller.agent.id, tenant)
+    rows = execute(_LATEST, [model_name(), audience, caller.agent.id, tenant])
     return [PastExperience(*row) for row in rows]
 
 

@@ -12,7 +12,7 @@ from django.http import HttpRequest
 from acl.callers import Caller
 from api.mcp.messages import INVALID_PARAMS, Id, InputResponse, JsonRpcError, McpRequest
 from api.request import on_disconnect
-from runtime import keyring, pipes
+from runtime import keyring, offload, pipes
 from runtime.pipes import Pipe, PipeClosed
 from runtime.streams import Question
 
@@ -72,6 +72,8 @@ async def continue_call(mcp: McpRequest) -> bytes:
 
 async def take_response(http: HttpRequest, caller: Caller) -> bool:
     """Pass on a JSON-RPC response. Returns whether the body is the response to a question."""
+    if offload.has_many_values(http.body):
+        return False
     try:
         response = msgspec.json.decode(http.body, type=_Response)
     except (ValueError, RecursionError):

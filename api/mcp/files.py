@@ -14,10 +14,12 @@ from api.mcp.messages import McpRequest
 from audit import writer as audit
 from connectors.files import FILE_PREFIX
 from connectors.mcp.protocol import Message
+from gateway.checks import rate_limits
 from gateway.execution.call_files import MAX_FILES
 from gateway.models import Blob
 from gateway.outcomes import Code, Refusal
 from gateway.results import release, stored_results
+from runtime import byte_budget
 from runtime.errors import BackendUnavailable
 
 # For all the pictures, audio and embedded resources of one result.
@@ -51,12 +53,14 @@ def is_own(uri: str) -> bool:
 async def read(mcp: McpRequest, uri: str) -> Message:
     """The result of `resources/read` for a file's link or reference. Raises `Refusal`."""
     caller, reference = mcp.caller, uri.removeprefix(link(""))
+    await rate_limits.take_token_for(caller, "result queries")
     found = await release.find_blobs(mcp.snapshot, caller, [reference])
     if (blob := found.get(reference)) is None:
         raise Refusal(Code.NOT_FOUND, "You have no such file; it may have expired.")
     if blob.size > (limit := settings.REACH_MAX_REPLY_BYTES):
         message = f"This file has more than {limit} bytes. Download it from {link(blob.id)}."
         raise Refusal(Code.TOO_LARGE, message)
+    await byte_budget.replies().hold(blob.size, caller.agent.id)
     content = await whole_content(blob)
     await audit.commit_event(
         audit.event(caller.agent.name, "file.read", blob.id, key_id=caller.key_id)

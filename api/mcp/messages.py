@@ -1,5 +1,6 @@
 """Reading a JSON-RPC request by the rules of its revision, and writing its reply."""
 
+import re
 from base64 import b64decode
 from codecs import BOM_UTF8
 from collections.abc import Mapping
@@ -13,12 +14,13 @@ from django.http import HttpRequest
 from msgspec import UNSET, Raw, field
 
 from acl.callers import Caller
-from api import envelope
+from api import builtin_tools, envelope
 from connectors.mcp.protocol import SESSION_REVISIONS, STATELESS_REVISION, Message
 from gateway.checks import delegation, visibility
 from gateway.invocation import Request
 from gateway.snapshot import Snapshot
-from runtime import jsontext
+from runtime import jsontext, offload
+from runtime.specs import MAX_NAME
 from runtime.streams import Stream
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
@@ -130,7 +132,9 @@ class McpRequest:
 
     @property
     def role(self) -> str | None:
-        return self.meta.role or self.http.META.get("HTTP_REACH_ROLE") or None
+        """One that is too long is cut, since caches keep it. It is still too long to be valid."""
+        role = self.meta.role or self.http.META.get("HTTP_REACH_ROLE")
+        return role[: MAX_NAME + 1] if role else None
 
     @property
     def session_id(self) -> Id | None:
@@ -146,8 +150,18 @@ class McpRequest:
         session = "" if self.session_id is None else str(self.session_id)
         return visibility.in_session(self.caller.in_role(self.role), session)
 
-    def to_request(self, name: str, arguments: Any, stream: Stream | None = None) -> Request:
-        """The same call as an envelope, so that every interface has the same limits."""
+    async def to_request(
+        self, name: str, arguments: dict[str, str] | None = None, stream: Stream | None = None
+    ) -> Request:
+        """The call, with these arguments or else those in the params. Raises `Refusal`."""
+        # The whole body counts, since the calls of a batch are large together.
+        agent, size = self.caller.agent.id, len(self.http.body)
+        return await offload.in_thread_if_large(agent, size, self._request, name, arguments, stream)
+
+    def _request(self, name: str, arguments: Any, stream: Stream | None) -> Request:
+        """It is read as an envelope, so that every interface has the same limits."""
+        if arguments is None:
+            arguments = envelope.parse_json(bytes(self.params.arguments), depth=1)
         meta, headers = self.meta, self.http.META
         if meta.traceparent:
             headers = headers | {"HTTP_TRACEPARENT": meta.traceparent}
@@ -159,7 +173,8 @@ class McpRequest:
         }
         fields = {"tool_name": name, "arguments": arguments, "message_id": meta.message_id}
         body = envelope.convert(fields | {"metadata": metadata}, envelope.Envelope)
-        return envelope.to_request("mcp", body, headers, len(self.params.arguments), stream)
+        size = len(self.http.body)
+        return builtin_tools.unwrap(envelope.to_request("mcp", body, headers, size, stream))
 
     def one_page(self, key: str, items: list[Any]) -> Message:
         """The result of a request for a list. Many clients never ask for a second page."""
@@ -174,7 +189,17 @@ class McpRequest:
         return jsontext.dumps({"jsonrpc": "2.0", "id": self.request_id, "result": result})
 
 
+class _Arguments(msgspec.Struct):
+    arguments: Raw = Raw()
+
+
 _messages = msgspec.json.Decoder(RpcMessage | list[RpcMessage])
+# It skips the rest of an array, where a list would build a million messages before counting them.
+_HEAD_FIELDS = [*(f"message_{n}" for n in range(MAX_BATCH)), "one_too_many"]
+_batch_head: Any = msgspec.json.Decoder(
+    msgspec.defstruct("Head", [(name, Raw, Raw()) for name in _HEAD_FIELDS], array_like=True)
+)
+_BATCH_START = re.compile(rb"\s*+\[")
 _params = msgspec.json.Decoder(Params | None)
 _NO_PARAMS, _NO_META = Params(), RequestMeta()
 
@@ -184,8 +209,11 @@ def parse_messages(http: HttpRequest) -> RpcMessage | list[RpcMessage]:
         raise JsonRpcError(
             INVALID_REQUEST, f"The request is larger than the limit of {limit} bytes.", 413
         )
+    body = http.body.removeprefix(BOM_UTF8)
     try:
-        found: RpcMessage | list[RpcMessage] = _messages.decode(http.body.removeprefix(BOM_UTF8))
+        if _BATCH_START.match(body) and _batch_head.decode(body).one_too_many:
+            raise _bad_batch()
+        found: RpcMessage | list[RpcMessage] = _messages.decode(body)
     except msgspec.ValidationError as error:
         raise JsonRpcError(INVALID_REQUEST, f"This is not a JSON-RPC message: {error}.") from None
     except (ValueError, RecursionError) as error:
@@ -193,9 +221,13 @@ def parse_messages(http: HttpRequest) -> RpcMessage | list[RpcMessage]:
     if isinstance(found, list):
         if http.META.get("HTTP_MCP_PROTOCOL_VERSION", _UNNAMED_REVISION) != _UNNAMED_REVISION:
             raise JsonRpcError(INVALID_REQUEST, f"Only revision {_UNNAMED_REVISION} has batches.")
-        if not 0 < len(found) <= MAX_BATCH:
-            raise JsonRpcError(INVALID_REQUEST, f"A batch holds from 1 to {MAX_BATCH} messages.")
+        if not found:
+            raise _bad_batch()
     return found
+
+
+def _bad_batch() -> JsonRpcError:
+    return JsonRpcError(INVALID_REQUEST, f"A batch holds from 1 to {MAX_BATCH} messages.")
 
 
 async def parse_request(
@@ -205,7 +237,8 @@ async def parse_request(
     if message.jsonrpc != "2.0" or message.method is None or request_id is None:
         raise JsonRpcError(INVALID_REQUEST, 'A request needs "jsonrpc": "2.0", an id and a method.')
     try:
-        params: Params = _params.decode(message.params) or _NO_PARAMS
+        size = len(message.params)
+        params = await offload.in_thread_if_large(caller.agent.id, size, _read, message.params)
     except (ValueError, RecursionError) as error:
         raise JsonRpcError(
             INVALID_PARAMS, f"The params are not valid: {str(error)[:300]}."
@@ -220,6 +253,15 @@ async def parse_request(
     if meta.context:
         caller = await delegation.join_chain(snapshot, caller, meta.context)
     return McpRequest(http, snapshot, caller, request_id, message.method, revision, params, meta)
+
+
+def _read(params: Raw) -> Params:
+    """Only the arguments are parsed in a child process, so only they may hold many values."""
+    if len(params) > offload.MANY_VALUES:
+        arguments = msgspec.json.decode(params, type=_Arguments).arguments
+        if offload.has_many_values(bytes(params).replace(bytes(arguments), b"", 1)):
+            raise ValueError("they hold too many values outside 'arguments'")
+    return _params.decode(params) or _NO_PARAMS
 
 
 def _check_stateless(

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import NamedTuple
 
+from api.disconnects import cancel_on_disconnect
 from api.mcp import prompts, resources, tasks, tool_calls, tool_list
 from api.mcp.content import ToolResult
 from api.mcp.messages import (
@@ -46,8 +47,9 @@ async def answer(mcp: McpRequest, method: str) -> bytes:
     if method not in known:
         # To the older revisions, a 404 says that the session has ended.
         raise JsonRpcError(METHOD_NOT_FOUND, "Method not found", 404 if mcp.stateless else 200)
+    work = known[method](mcp)
     try:
-        return mcp.reply(await known[method](mcp))
+        return mcp.reply(await (cancel_on_disconnect(mcp.http, work) if method in _LISTS else work))
     except Refusal as refusal:
         raise JsonRpcError(INVALID_PARAMS, str(refusal.outcome.message), 200) from None
 
@@ -82,15 +84,15 @@ def _server() -> Message:
 
 
 Methods = dict[str, Callable[[McpRequest], Awaitable[Message]]]
-_COMMON_METHODS: Methods = {
+_LISTS: Methods = {
     "tools/list": tool_list.answer,
     "resources/list": resources.list_resources,
     "resources/templates/list": resources.list_templates,
     "prompts/list": prompts.list_prompts,
 }
-_SESSION_METHODS: Methods = {**_COMMON_METHODS, "initialize": _initialize, "ping": _ping}
+_SESSION_METHODS: Methods = {**_LISTS, "initialize": _initialize, "ping": _ping}
 _STATELESS_METHODS: Methods = {
-    **_COMMON_METHODS,
+    **_LISTS,
     "server/discover": _discover,
     "tasks/get": tasks.get,
     "tasks/update": tasks.update,

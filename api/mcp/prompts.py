@@ -1,8 +1,5 @@
 """`prompts/list` and `prompts/get`. A prompt is named as a tool is, so no two names are alike."""
 
-import asyncio
-
-from api import envelope
 from api.mcp import blocks, reads, relayed
 from api.mcp.content import ToolResult
 from api.mcp.messages import McpRequest
@@ -12,6 +9,7 @@ from gateway.checks.visibility import kind_of, visible_tools
 from gateway.outcomes import Code, Refusal
 from registry import names
 from registry.catalogue import Tool
+from runtime import offload
 from runtime.schema_lookup import Shapes
 from runtime.specs import MAX_NAME
 from runtime.streams import Stream
@@ -21,7 +19,7 @@ async def list_prompts(mcp: McpRequest) -> Message:
     def listed() -> list[Message]:
         return list(map(_described, _visible(mcp)))
 
-    return mcp.one_page("prompts", await asyncio.to_thread(listed))
+    return mcp.one_page("prompts", await offload.in_thread(mcp.caller.agent.id, listed))
 
 
 async def start(mcp: McpRequest, stream: Stream | None) -> ToolResult:
@@ -33,15 +31,14 @@ async def finish(mcp: McpRequest, answer: ToolResult) -> bytes:
 
 
 async def _get(mcp: McpRequest, stream: Stream | None) -> ToolResult:
-    arguments = envelope.parse_json(bytes(mcp.params.arguments), depth=1)
     name = mcp.params.name or ""
     tool = mcp.snapshot.catalogue.find(name)
     missing = Refusal(Code.NOT_FOUND, f"You have no prompt {name[:MAX_NAME]!r}.")
     if tool is None or kind_of(tool) != "prompt":
         raise missing
-    if tool in await asyncio.to_thread(_visible, mcp):
-        return await reads.call(mcp, tool, arguments, stream)
-    return await reads.deny(mcp, tool, arguments, missing)
+    if tool in await offload.in_thread(mcp.caller.agent.id, _visible, mcp):
+        return await reads.call(mcp, tool, None, stream)
+    return await reads.deny(mcp, tool, None, missing)
 
 
 def _visible(mcp: McpRequest) -> list[Tool]:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
@@ -26,10 +25,10 @@ _CALLERS_MISTAKES = (Code.BAD_REQUEST, Code.VALIDATION_ERROR, Code.UNSAFE_ARGUME
 
 
 async def call(
-    mcp: McpRequest, tool: Tool, arguments: Any, stream: Stream | None = None
+    mcp: McpRequest, tool: Tool, arguments: dict[str, str] | None, stream: Stream | None = None
 ) -> ToolResult:
     """The data comes whole, since these methods have no way to read the rest of a summary."""
-    request = mcp.to_request(tool.name, arguments, stream)
+    request = await mcp.to_request(tool.name, arguments, stream)
     request = msgspec.structs.replace(request, max_result_chars=sys.maxsize)
     outcome = await pipeline.handle(mcp.snapshot, mcp.caller, request)
     if outcome.code == 202 and not elicitation.reply(mcp, outcome):
@@ -39,9 +38,14 @@ async def call(
     return ToolResult(outcome, tool)
 
 
-async def deny(mcp: McpRequest, hidden: Tool, arguments: Any, missing: Refusal) -> ToolResult:
+async def deny(
+    mcp: McpRequest, hidden: Tool, arguments: dict[str, str] | None, missing: Refusal
+) -> ToolResult:
     """The log names a hidden capability and its rule, but to the caller it does not exist."""
-    missing.outcome.metadata = (await call(mcp, hidden, arguments)).outcome.metadata
+    try:
+        missing.outcome.metadata = (await call(mcp, hidden, arguments)).outcome.metadata
+    except Refusal:
+        raise missing from None
     return ToolResult(missing.outcome)
 
 

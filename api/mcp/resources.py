@@ -1,6 +1,5 @@
 """`resources/list`, `resources/templates/list` and `resources/read`."""
 
-import asyncio
 from typing import Any
 
 from api.mcp import blocks, files, reads, relayed, resource_uris
@@ -12,9 +11,11 @@ from connectors.mcp.protocol import Message
 from gateway import outcomes
 from gateway.outcomes import Code, Refusal
 from registry.catalogue import Tool
+from runtime import offload
 from runtime.streams import Stream
 
 _MAX_QUOTED = 300
+_MAX_URI = 64 * 1024
 
 
 async def list_resources(mcp: McpRequest) -> Message:
@@ -23,7 +24,7 @@ async def list_resources(mcp: McpRequest) -> Message:
         uris = (index.uri_for(one.connector.name, operation_of(one).uri) for one in index.resources)
         return _described("uri", dict(zip(index.resources, uris, strict=True)))
 
-    return mcp.one_page("resources", await asyncio.to_thread(listed))
+    return mcp.one_page("resources", await offload.in_thread(mcp.caller.agent.id, listed))
 
 
 async def list_templates(mcp: McpRequest) -> Message:
@@ -31,7 +32,7 @@ async def list_templates(mcp: McpRequest) -> Message:
         index = ResourceIndex.visible_to(mcp)
         return _described("uriTemplate", {one: index.template_for(one) for one in index.templates})
 
-    return mcp.one_page("resourceTemplates", await asyncio.to_thread(listed))
+    return mcp.one_page("resourceTemplates", await offload.in_thread(mcp.caller.agent.id, listed))
 
 
 async def start(mcp: McpRequest, stream: Stream | None) -> ToolResult:
@@ -66,9 +67,13 @@ def _described(key: str, addresses: dict[Tool, str]) -> list[Message]:
 async def _read(mcp: McpRequest, stream: Stream | None) -> ToolResult:
     if not (uri := mcp.params.uri):
         raise Refusal(Code.BAD_REQUEST, "Name the resource in params.uri.")
+    if len(uri) > _MAX_URI:
+        raise Refusal(Code.BAD_REQUEST, f"A resource's URI has at most {_MAX_URI} characters.")
     if files.is_own(uri):
         return ToolResult(outcomes.success(await files.read(mcp, uri)))
-    matches = await asyncio.to_thread(lambda: ResourceIndex.visible_to(mcp).find(uri))
+    matches = await offload.in_thread(
+        mcp.caller.agent.id, lambda: ResourceIndex.visible_to(mcp).find(uri)
+    )
     if len(matches) == 1:
         return await reads.call(mcp, *matches[0], stream)
     if matches:
@@ -78,7 +83,9 @@ async def _read(mcp: McpRequest, stream: Stream | None) -> ToolResult:
 
     missing = Refusal(Code.NOT_FOUND, f"You have no resource {uri[:_MAX_QUOTED]!r}.")
     everything = mcp.snapshot.catalogue.tools.values()
-    hidden = await asyncio.to_thread(lambda: ResourceIndex(everything, mcp.caller).find(uri))
+    hidden = await offload.in_thread(
+        mcp.caller.agent.id, lambda: ResourceIndex(everything, mcp.caller).find(uri)
+    )
     if not hidden:
         raise missing
     return await reads.deny(mcp, *hidden[0], missing)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from api import builtin_tools, envelope
+from api import builtin_tools
 from api.mcp import content, elicitation, tasks
 from api.mcp.content import ToolResult
 from api.mcp.messages import INVALID_PARAMS, JsonRpcError, McpRequest
@@ -27,8 +27,7 @@ async def start(mcp: McpRequest, stream: Stream | None = None) -> ToolResult:
         raise JsonRpcError(INVALID_PARAMS, "Name the tool in params.name.")
     refused = Request("mcp")
     try:
-        arguments = envelope.parse_json(bytes(mcp.params.arguments), depth=1)
-        request = builtin_tools.unwrap(mcp.to_request(name, arguments))
+        request = await mcp.to_request(name)
         if call_id := elicitation.call_to_confirm(mcp):
             # The call is already stored, so this request can only read its outcome.
             asked = {"call_id": call_id, "seconds": 0}

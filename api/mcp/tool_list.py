@@ -1,7 +1,5 @@
 """`tools/list`."""
 
-import asyncio
-
 import msgspec
 
 from acl.specs import ToolMode
@@ -10,6 +8,7 @@ from api.mcp.messages import McpRequest
 from api.views import query
 from connectors.mcp.protocol import Message
 from gateway.checks.visibility import visible_tools
+from runtime import offload
 from search import health
 
 
@@ -25,6 +24,6 @@ async def answer(mcp: McpRequest) -> Message:
         return [table.definition(tool, "mcp") for tool in visible]
 
     searching = builtin_tools.is_search_mode(mcp.caller, query(mcp.http, Mode).mode)
-    tools = [] if searching else await asyncio.to_thread(definitions)
+    tools = [] if searching else await offload.in_thread(mcp.caller.agent.id, definitions)
     tools += builtin_tools.definitions("mcp", searching=searching)
     return mcp.one_page("tools", tools)

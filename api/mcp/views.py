@@ -19,6 +19,7 @@ from gateway import pipeline
 from gateway.invocation import Request
 from gateway.outcomes import Code, Outcome, Refusal
 from gateway.snapshot import Snapshot
+from runtime import offload
 
 _CODES = {403: Code.DENIED, 413: Code.TOO_LARGE}
 
@@ -30,7 +31,9 @@ class Mcp(AgentAPIView):
         try:
             if _has_foreign_origin(request):
                 raise _foreign_origin()
-            found = messages.parse_messages(request)
+            found = await offload.in_thread_if_large(
+                caller.agent.id, len(request.body), messages.parse_messages, request
+            )
         except JsonRpcError as error:
             await _audit(snapshot, caller, error)  # It may have been meant as a call.
             return _error_response(error)

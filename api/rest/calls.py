@@ -18,6 +18,7 @@ from gateway.invocation import MODEL_INTERFACES, Request
 from gateway.outcomes import Outcome, Refusal
 from gateway.results import release
 from gateway.snapshot import Snapshot
+from runtime import offload
 from runtime.errors import BackendUnavailable
 from runtime.orm_threads import run_orm
 from runtime.streams import Stream
@@ -105,13 +106,19 @@ class _Context:
 async def _call(view: AgentAPIView, interface: str, http: HttpRequest) -> HttpResponseBase:
     snapshot, caller, stream = view.snapshot, view.caller, Stream() if sse.is_wanted(http) else None
     try:
-        body = envelope.parse(http.body, envelope.Envelope)
-        request = envelope.to_request(interface, body, http.META, len(http.body), stream)
-        request = builtin_tools.unwrap(request)
+        request = await offload.in_thread_if_large(
+            caller.agent.id, len(http.body), _read_request, interface, http, stream
+        )
     except Refusal as refusal:
         return reply(await pipeline.refuse(snapshot, caller, Request(interface), refusal))
     outcome = _answer(_Context(http, snapshot, caller), request)
     return await sse.respond(stream, outcome) if stream else reply(await outcome)
+
+
+def _read_request(interface: str, http: HttpRequest, stream: Stream | None) -> Request:
+    body = envelope.parse(http.body, envelope.Envelope)
+    request = envelope.to_request(interface, body, http.META, len(http.body), stream)
+    return builtin_tools.unwrap(request)
 
 
 async def _answer(context: _Context, request: Request) -> Outcome:

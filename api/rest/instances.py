@@ -1,6 +1,5 @@
 """Where an agent's instances register, send heartbeats and leave."""
 
-import asyncio
 import socket
 from typing import Annotated, Any
 from uuid import UUID
@@ -22,6 +21,7 @@ from gateway.remote_agents import actions, instances
 from gateway.remote_agents.offers import Offer
 from gateway.snapshot import Snapshot
 from registry.names import normalise
+from runtime import offload
 from runtime.actors import Forbidden
 from runtime.errors import ConfigError
 from runtime.orm_threads import run_orm
@@ -51,7 +51,8 @@ class Instance(AgentAPIView):
     async def put(self, request: HttpRequest, instance_id: UUID) -> HttpResponse:
         snapshot, caller = self.snapshot, _key_holder(self.caller)
         try:
-            asked = _read(request.body)
+            body = request.body
+            asked = await offload.in_thread_if_large(caller.agent.id, len(body), _read, body)
             address = await _locate(caller, asked, request.META.get("REMOTE_ADDR", ""))
             statuses = await run_orm(
                 lambda: actions.register(
@@ -109,7 +110,9 @@ async def _locate(caller: Caller, asked: Registration, peer: str) -> actions.Ins
     host = url.raw_host or ""
     await run_orm(lambda: actions.check_host(caller.agent.name, asked.capabilities, host))
     try:
-        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        found = await offload.in_thread(
+            caller.agent.id, socket.getaddrinfo, host, None, type=socket.SOCK_STREAM
+        )
         addresses = [str(entry[4][0]) for entry in found]
         for address in addresses:
             egress.check(host, address)

@@ -7,11 +7,14 @@ from django.http import HttpRequest, HttpResponse
 from msgspec import Meta
 
 from api import envelope, openapi
+from api.disconnects import cancel_on_disconnect
 from api.rest import tools
 from api.views import AgentAPIView, json_response
+from gateway.checks import rate_limits
 from gateway.checks.authorization import INVALID_CONTEXT
 from gateway.invocation import Invocation, Request
 from gateway.outcomes import Code, Outcome, Refusal
+from runtime import offload
 from search import finder, health
 
 
@@ -40,11 +43,16 @@ class MatchIntent(AgentAPIView):
         "The permitted, available capabilities that fit an intent and a payload",
         body=Intent,
         example={"intent": "How many are in stock?", "payload": {"sku": "SKU-10086"}},
-        replies={200: Candidates, 413: Outcome, **openapi.LISTING_ERRORS},
+        replies={200: Candidates, 413: Outcome, 429: Outcome, **openapi.LISTING_ERRORS},
     )
     async def post(self, request: HttpRequest) -> HttpResponse:
-        asked = envelope.parse(request.body, Intent)
-        call = Invocation.start(self.snapshot, self.caller, _request(asked, request))
+        await rate_limits.take_token_for(self.caller, "routing")
+        return json_response(await cancel_on_disconnect(request, self._match(request)))
+
+    async def _match(self, http: HttpRequest) -> Candidates:
+        agent = self.caller.agent.id
+        asked, request = await offload.in_thread_if_large(agent, len(http.body), _read, http)
+        call = Invocation.start(self.snapshot, self.caller, request)
         if self.caller.delegation == "invalid":
             raise Refusal(Code.DENIED, INVALID_CONTEXT)
         tools.require_role(call.request.role, call.roles)
@@ -62,15 +70,16 @@ class MatchIntent(AgentAPIView):
             )
             for fit in fits
         ]
-        return json_response(Candidates(candidates, call.trace_id))
+        return Candidates(candidates, call.trace_id)
 
 
-def _request(asked: Intent, http: HttpRequest) -> Request:
-    """The call that the intent stands for, once it has a name."""
+def _read(http: HttpRequest) -> tuple[Intent, Request]:
+    """The intent, and the call that it stands for once it has a name."""
+    asked = envelope.parse(http.body, Intent)
     unnamed = envelope.Envelope(
         reach_name="?", payload=asked.payload, trace_id=asked.trace_id, metadata=asked.metadata
     )
     request = envelope.to_request("route", unnamed, http.META, len(http.body))
     if not isinstance(request.arguments, dict | None):
         raise Refusal(Code.BAD_REQUEST, "'payload' must be a JSON object, or left out.")
-    return request
+    return asked, request

@@ -1,6 +1,5 @@
 """Listing what the caller may use."""
 
-import asyncio
 from collections.abc import Callable
 from hashlib import sha256
 from typing import Annotated, Any
@@ -13,16 +12,17 @@ from acl.callers import Caller
 from acl.decision import may_need_approval
 from acl.specs import ToolMode
 from api import builtin_tools, openapi
+from api.disconnects import cancel_on_disconnect
 from api.views import AgentAPIView, json_response, query
 from connectors.base import Effect
 from gateway.checks import labels
 from gateway.checks.visibility import visible_capabilities, visible_tools
 from gateway.invocation import Invocation, Request
-from gateway.outcomes import Code, Refusal
+from gateway.outcomes import Code, Outcome, Refusal
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
 from registry.tool_formats import Format
-from runtime import jsontext, subschemas
+from runtime import jsontext, offload, subschemas
 from search import finder, health
 
 # How many a query gives when it sets no limit.
@@ -73,24 +73,27 @@ class Tools(AgentAPIView):
         "list_tools",
         "The caller's tools, in a model vendor's format",
         query=ToolFilter,
-        replies={200: ToolList, 304: None, **openapi.LISTING_ERRORS},
+        replies={200: ToolList, 304: None, 429: Outcome, **openapi.LISTING_ERRORS},
     )
     async def get(self, request: HttpRequest) -> HttpResponse:
+        return await cancel_on_disconnect(request, self._list(request))
+
+    async def _list(self, request: HttpRequest) -> HttpResponse:
         wanted = query(request, ToolFilter)
         caller, table = _in_role(self.caller, wanted), await health.current()
         # A program that sets a limit relies on getting no more than that.
         with_builtins = wanted.limit is None if wanted.builtins is None else wanted.builtins
         is_whole_list = with_builtins and not wanted.q.strip()
         searching = is_whole_list and builtin_tools.is_search_mode(caller, wanted.mode)
-        tools = [] if searching else await _chosen(self.snapshot, caller, wanted, visible_tools)
 
-        def listed() -> bytes:
+        def listed(tools: list[Tool]) -> bytes:
             definitions = [table.definition(tool, wanted.format) for tool in tools]
             if searching or (tools and with_builtins):
                 definitions += builtin_tools.definitions(wanted.format, searching=searching)
             return jsontext.dumps({"tools": definitions})
 
-        response = json_response(await asyncio.to_thread(listed))
+        tools = [] if searching else await _chosen(self.snapshot, caller, wanted, visible_tools)
+        response = json_response(await offload.in_thread(caller.agent.id, listed, tools))
         response["ETag"] = etag = f'"{sha256(response.content).hexdigest()[:32]}"'
         response["Cache-Control"] = "private, no-cache"
         return get_conditional_response(request, etag, response=response) or response
@@ -101,20 +104,23 @@ class Capabilities(AgentAPIView):
         "list_capabilities",
         "The caller's capabilities",
         query=Filter,
-        replies={200: CapabilityList, **openapi.LISTING_ERRORS},
+        replies={200: CapabilityList, 429: Outcome, **openapi.LISTING_ERRORS},
     )
     async def get(self, request: HttpRequest) -> HttpResponse:
+        return await cancel_on_disconnect(request, self._list(request))
+
+    async def _list(self, request: HttpRequest) -> HttpResponse:
         wanted = query(request, Filter)
         caller, table = _in_role(self.caller, wanted), await health.current()
-        tools = await _chosen(self.snapshot, caller, wanted, visible_capabilities)
         unnamed = Request("capabilities", session_id=caller.named_session)
         call = Invocation.start(self.snapshot, caller, unnamed)
         call.labels = await labels.of_caller(self.snapshot, call.caller, call.session_id)
 
-        def listed() -> bytes:
+        def listed(tools: list[Tool]) -> bytes:
             return jsontext.dumps(CapabilityList([described(tool, table, call) for tool in tools]))
 
-        return json_response(await asyncio.to_thread(listed))
+        tools = await _chosen(self.snapshot, caller, wanted, visible_capabilities)
+        return json_response(await offload.in_thread(caller.agent.id, listed, tools))
 
 
 def require_role(role: str | None, held: frozenset[str]) -> None:
@@ -135,7 +141,7 @@ async def _chosen(
 ) -> list[Tool]:
     if wanted.q.strip():
         return await finder.find(snapshot, caller, wanted.q, wanted.limit or MATCHES)
-    return (await asyncio.to_thread(visible, snapshot, caller))[: wanted.limit]
+    return (await offload.in_thread(caller.agent.id, visible, snapshot, caller))[: wanted.limit]
 
 
 def described(tool: Tool, table: health.HealthTable, call: Invocation) -> CapabilityInfo:

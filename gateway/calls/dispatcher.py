@@ -14,7 +14,7 @@ from gateway.models import Call
 from gateway.monitoring.spans import observed
 from gateway.outcomes import Code, Execution, Outcome, Refusal
 from gateway.snapshot import Snapshot
-from runtime import background
+from runtime import background, offload
 from runtime.errors import BackendUnavailable
 
 MAX_IN_FLIGHT = 2000
@@ -84,7 +84,10 @@ async def _prepare(config: Snapshot, stored: Call) -> Invocation | None:
         _end(stored, outcomes.no_longer_allowed(), "(key or agent withdrawn)")
         return None
     load_labels = partial(labels.of_caller, config, caller, stored.session_id)
-    call = store.resume(config, caller, stored, await background.retry_until_available(load_labels))
+    held = await background.retry_until_available(load_labels)
+    call = await offload.in_thread_if_large(
+        caller.agent.id, len(stored.encrypted_arguments), store.resume, config, caller, stored, held
+    )
     refusal = waiting.refusal_of(call, stored)
     if not refusal and call.checks.controls:
         try:

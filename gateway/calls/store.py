@@ -48,11 +48,19 @@ def caller_of(agent: CompiledAgent, stored: Call) -> Caller:
 def resume(
     config: Snapshot, caller: Caller, stored: Call, labels: Labels | None = None
 ) -> Invocation:
-    """A stored call with the restrictions that it was made under, checked again under `config`."""
+    """A stored call with the restrictions that it was made under, checked again under `config`.
+
+    Call it in a thread if its arguments are large.
+    """
     call = Invocation(
         config,
         caller,
-        Request(stored.interface, stored.capability, background=True),
+        Request(
+            stored.interface,
+            stored.capability,
+            size=len(stored.encrypted_arguments),
+            background=True,
+        ),
         caller.agent.roles_in(stored.session_id),
         stored.session_id,
         str(stored.id),

@@ -9,6 +9,7 @@ from acl.callers import Caller
 from gateway import outcomes
 from gateway.invocation import MODEL_INTERFACES, CheckResult, Failure, Invocation
 from gateway.outcomes import Code, Refusal
+from registry import preparation
 from registry.arguments import InvalidArguments
 from registry.catalogue import Tool
 from runtime import jsontext
@@ -23,8 +24,11 @@ _PROBLEMS_IN_MESSAGE = 10
 def validate(call: Invocation, result: CheckResult) -> CheckResult:
     """Repair and validate what was given, and add the fixed arguments."""
     assert result.tool
+    request = call.request
     try:
-        arguments, dropped = prepare(result.tool, call.request.arguments, call.request.interface)
+        arguments, dropped = prepare(
+            result.tool, request.arguments, request.interface, is_large=request.is_large
+        )
     except InvalidArguments as error:
         return _failed(result, Code.VALIDATION_ERROR, error.problems)
     return replace(
@@ -32,15 +36,13 @@ def validate(call: Invocation, result: CheckResult) -> CheckResult:
     )
 
 
-def prepare(tool: Tool, given: Any, interface: str = "") -> tuple[dict[str, Any], list[str]]:
-    """The valid arguments under their real names, and those dropped. Raises `InvalidArguments`."""
-    names, used = tool.argument_names, dict[str, str]()
-    restored = names.restore(as_object(given), used)
-    try:
-        return tool.argument_rules.prepare(restored)
-    except InvalidArguments as error:
-        for_model = interface in MODEL_INTERFACES
-        raise InvalidArguments(names.reworded(error.problems, used, for_model=for_model)) from None
+def prepare(
+    tool: Tool, given: Any, interface: str = "", *, is_large: bool = False
+) -> preparation.Prepared:
+    """Raises `InvalidArguments`."""
+    run = preparation.prepare_large if is_large else preparation.prepare
+    for_model = interface in MODEL_INTERFACES
+    return run(tool.argument_names, tool.argument_rules, as_object(given), for_model)
 
 
 @traced("screen")

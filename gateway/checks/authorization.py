@@ -58,7 +58,7 @@ def check_conditions(
     if call.request.interface in NAMED_READS:
         return result
     evaluate = evaluate or decision.condition_evaluator(
-        call.caller, call.roles, tool, arguments, call.labels
+        call.caller, call.roles, tool, arguments, call.labels, is_large=call.request.is_large
     )
     decided = decision.authorize_arguments(result.matches, call.caller, tool, arguments, evaluate)
     if decided.allowed:

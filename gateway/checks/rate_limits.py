@@ -1,14 +1,17 @@
 """Rate limits: token buckets that every process shares through Redis."""
 
+import asyncio
 import math
 from contextlib import suppress
+from typing import Literal
 
 import msgspec
 from redis.commands.core import AsyncScript
 
+from acl.callers import Caller
 from gateway import outcomes
 from gateway.invocation import Invocation
-from gateway.outcomes import NO_DATA, Code, Outcome
+from gateway.outcomes import NO_DATA, Code, Outcome, Refusal
 from registry.catalogue import Tool
 from runtime import jsontext, redis, resources
 from runtime.batching import batched
@@ -23,7 +26,9 @@ Shortfall = tuple[int, float]
 # The braces put every bucket in one hash slot, which Redis Cluster requires of a script's keys.
 KEY_PREFIX = "reach:{limit}:"
 MAX_NESTED_CALLS = 1000
+QUERIES_PER_MINUTE = 3000
 TRACE_MEMORY_S = 24 * 3600
+_REDIS_WAIT_S = 0.5
 _decode = msgspec.json.Decoder(list[Shortfall | None]).decode
 
 # Each call takes a token from all of its buckets. If one is empty, it takes none, and is told
@@ -86,6 +91,25 @@ async def take_tokens(call: Invocation) -> Outcome | None:
         limit=scope,
         retry_after=wait,
     )
+
+
+async def take_token_for(
+    caller: Caller, work: Literal["search", "routing", "uploads", "result queries"]
+) -> None:
+    """Limit work that is not a call. Raises `Refusal`. While Redis is down, there is no limit."""
+    if not (per_minute := QUERIES_PER_MINUTE):
+        return
+    # Many people sign in as one agent, so each has a bucket.
+    person = caller.restrictions.user if caller.is_person else ""
+    bucket = f"{KEY_PREFIX}{work}:{caller.agent.name}:{person}", per_minute, per_minute / 60
+    try:
+        empty = await asyncio.wait_for(_take_all([bucket]), _REDIS_WAIT_S)
+    except (BackendUnavailable, TimeoutError):
+        return
+    if empty:
+        wait = math.ceil(empty[1])
+        message = f"The rate limit for {work} was reached; try again in {wait} s."
+        raise Refusal(Code.RATE_LIMITED, message, limit=work, retry_after=wait)
 
 
 async def refund(call: Invocation) -> None:

@@ -11,6 +11,15 @@ from msgspec.structs import replace
 from acl.decision import Evaluator
 from gateway.checks import arguments, authorization, delegation, resource_templates
 from gateway.invocation import CheckResult, Invocation
+from runtime import offload
+
+
+async def run_without_blocking(
+    call: Invocation, *, validated: dict[str, Any] | None = None
+) -> CheckResult:
+    """`run`, for code on the event loop."""
+    agent, size = call.caller.agent.id, call.request.size
+    return await offload.in_thread_if_large(agent, size, run, call, validated=validated)
 
 
 def run(

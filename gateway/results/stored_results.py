@@ -1,10 +1,10 @@
 """Reading a stored result or a text file: whole, at a JMESPath, or a piece at a time."""
 
-import asyncio
 import codecs
 import re
+import sys
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from django.conf import settings
@@ -13,8 +13,8 @@ from msgspec import Meta
 from gateway import outcomes
 from gateway.models import Blob
 from gateway.outcomes import Code, Outcome, Refusal
-from gateway.results import storage
-from runtime import jmespaths, jsontext
+from gateway.results import queries, storage
+from runtime import byte_budget, offload
 
 # File stores give `octet-stream` for any file, so the bytes decide for that type too.
 _TEXT_TYPE = re.compile(
@@ -27,6 +27,10 @@ class Part(msgspec.Struct):
     path: Annotated[str, Meta(max_length=1000, description="JMESPath to what is wanted.")] = ""
     offset: Annotated[int, Meta(ge=0, description="The first character of its text.")] = 0
     limit: Annotated[int, Meta(ge=1, description="How many characters.")] | None = None
+
+    @property
+    def is_piece(self) -> bool:
+        return bool(self.offset or self.limit)
 
 
 def media_type(blob: Blob) -> str:
@@ -54,10 +58,13 @@ async def read(blob: Blob, part: Part) -> Outcome:
             return await _piece_of_file(blob, part)
         if blob.size > settings.REACH_MAX_REPLY_BYTES:
             raise Refusal(Code.TOO_LARGE, "This file is too large for a path. Read it by offset.")
+    elif part.is_piece and not part.path and not await _is_string(blob):
+        return await _piece_of_file(blob, part)
+    await byte_budget.replies().hold(blob.size, blob.agent_id)
     encoded = b"".join([chunk async for chunk in storage.read(blob)])
-    if not (part.path or part.offset or part.limit):
+    if not (part.path or part.is_piece):
         return outcomes.success(msgspec.Raw(encoded))
-    return await asyncio.to_thread(_part, encoded, part)
+    return await _query(blob, encoded, part)
 
 
 async def _piece_of_file(blob: Blob, part: Part) -> Outcome:
@@ -75,35 +82,31 @@ async def _piece_of_file(blob: Blob, part: Part) -> Outcome:
         pieces.append(text[max(0, part.offset - position) : end - position])
         if (position := position + len(text)) > end:
             break
-    outcome = outcomes.success("".join(pieces))
-    outcome.metadata.next_offset = end if end < position else None
-    return outcome
+    return _piece("".join(pieces), end, position)
 
 
-def _part(encoded: bytes, part: Part) -> Outcome:
+async def _is_string(blob: Blob) -> bool:
+    """A string is read without its quotes and escapes. Any other result is read as its JSON."""
+    return [chunk async for chunk in storage.read(blob, 0, 1)] == [b'"']
+
+
+async def _query(blob: Blob, encoded: bytes, part: Part) -> Outcome:
+    query = encoded, part.path or "@", max(blob.size, settings.REACH_MAX_REPLY_BYTES)
+    end = part.offset + (part.limit or sys.maxsize)
     try:
-        data = msgspec.json.decode(encoded.removeprefix(codecs.BOM_UTF8))
-    except (ValueError, RecursionError):
-        raise Refusal(Code.BAD_REQUEST, "This file is not JSON. Read it without a path.") from None
-    if part.path:
-        data = _picked(part.path, data, len(encoded))
-    if not (part.offset or part.limit):
-        return outcomes.success(data)
-    text = data if isinstance(data, str) else jsontext.dumps(data).decode()
-    end = part.offset + (part.limit or len(text))
-    outcome = outcomes.success(text[part.offset : end])
-    outcome.metadata.next_offset = end if end < len(text) else None
-    return outcome
-
-
-def _picked(path: str, data: Any, size: int) -> Any:
-    try:
-        if jmespaths.growth(path) * size > 8 * settings.REACH_MAX_REPLY_BYTES:
-            raise Refusal(Code.TOO_LARGE, "This path could give too much. Ask for fewer values.")
-        picked = jmespaths.pick(path, data)
-        jsontext.dumps(picked)  # A path can give a function, or half of a surrogate pair.
-    except (TypeError, OverflowError, UnicodeError, RecursionError):
-        raise Refusal(Code.BAD_REQUEST, "This path does not give a JSON value.") from None
-    except ValueError as error:
+        if not part.is_piece:
+            value = await offload.in_process(blob.agent_id, queries.value_at, *query)
+            return outcomes.success(msgspec.Raw(value))
+        piece = slice(part.offset, end)
+        text, length = await offload.in_process(blob.agent_id, queries.piece_at, *query, piece)
+    except queries.BadQuery as error:
         raise Refusal(Code.BAD_REQUEST, str(error)) from None
-    return picked
+    except offload.LimitExceeded:
+        raise Refusal(Code.TOO_LARGE, "This path gives too much. Ask for fewer values.") from None
+    return _piece(text, end, length)
+
+
+def _piece(text: str, end: int, length: int) -> Outcome:
+    outcome = outcomes.success(text)
+    outcome.metadata.next_offset = end if end < length else None
+    return outcome

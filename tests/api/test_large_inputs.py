@@ -1,0 +1,89 @@
+"""Large or costly input gets the same answers as small input, and its cost has a bound."""
+
+import json
+
+import pytest
+
+from registry import conditions
+from tests.harness import Reply
+from tests.harness.world import error, schema, shaped
+
+ROWS = [{"id": number} for number in range(15_000)]
+WITH_ROWS = schema(
+    rows={"type": "array", "items": schema("id", id="integer")},
+    count="integer",
+    unit={"default": "kg"},
+)
+# Each step doubles the work, and needs almost no memory.
+ENDLESS = "rows" + "|[@,@]" * 40 + "|" + "[*]" * 40 + ".id|length(@)"
+
+
+def stored_result(world):
+    world.upstream.reply(Reply(json={"rows": ROWS[:300]}))
+    return world.call(world.read(), max_result_chars=2000)["metadata"]["result_ref"]
+
+
+def mcp(world, method, params):
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return world.request("POST", "/mcp", json=body).json()
+
+
+def test_arguments_with_many_values_are_repaired_and_validated(world):
+    name = world.write(input_schema=WITH_ROWS)
+    assert world.call(name, {"Rows": ROWS, "count": "3"})["code"] == 0
+    assert world.sent[0].json == {"rows": ROWS, "count": 3, "unit": "kg"}
+    refused = world.call(name, {"rows": [*ROWS, {"id": "x"}]})
+    assert refused["error"]["details"]["problems"][0]["path"] == "rows[15000].id"
+    sent = mcp(world, "tools/call", {"name": name, "arguments": {"rows": ROWS}})
+    assert not sent["result"]["isError"]
+
+
+@pytest.mark.parametrize(
+    ("tail", "code"),
+    [
+        ("[" * 70 + "]" * 70, "TOO_LARGE"),
+        ("0.12345678901234567890123", "BAD_REQUEST"),
+        ("]", "BAD_REQUEST"),
+    ],
+)
+def test_a_body_with_many_values_is_held_to_the_same_limits(world, tail, code):
+    body = json.dumps({"reach_name": world.write(), "payload": {"rows": ROWS, "tail": "TAIL"}})
+    reply = shaped(world.request("POST", "/reach", content=body.replace('"TAIL"', tail)))
+    assert error(reply) == code
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_conditions_read_arguments_with_many_values(world, waits):
+    name = world.write(input_schema=WITH_ROWS)
+    when = "size(args.rows) > args.count && now > timestamp(0)"
+    world.rule("_long", deny=[name], when=when)
+    assert error(world.call(name, {"rows": ROWS, "count": 5}, expects_response=waits)) == "DENIED"
+    reply = world.call(name, {"rows": ROWS, "count": 15_000}, expects_response=waits)
+    assert world.follow(reply)["code"] == 0
+
+
+@pytest.mark.parametrize(
+    ("condition", "names"),
+    [
+        ("args.a > 1 && has(args.b.c) && args.d.startsWith('x')", {"a", "b", "d"}),
+        ("user == 'kim'", set()),
+        ("args.a > 1 && 'b' in args", None),
+        ("args['a'] > 1", None),
+        ("args . a > 1", None),
+        ("args.size () > 1", None),
+        ("args.all // why\n (key, key != 'a')", None),
+    ],
+)
+def test_a_condition_is_given_only_the_arguments_that_it_can_read(condition, names):
+    assert conditions.arguments_read(condition) == names
+
+
+def test_mcp_refuses_many_values_outside_the_arguments(world):
+    assert mcp(world, "initialize", {"capabilities": ROWS})["error"]["code"] == -32602
+
+
+def test_a_path_whose_value_doubles_at_each_step_is_refused(world):
+    path = "to_string([" * 21 + "rows[:9]" + "])" * 21
+    reference = stored_result(world)
+    assert error(shaped(world.get(f"/results/{reference}", path=path))) == "TOO_LARGE"
+    assert shaped(world.get(f"/results/{reference}", path="rows[2].id"))["data"] == 2
