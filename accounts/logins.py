@@ -83,17 +83,19 @@ def check_second_factor(request: HttpRequest, person: User, is_right: Callable[[
     """Raises `LockedOut`. A person's attempts run in turn, so none escapes the count."""
     with transaction.atomic():
         second_factors.lock(person)
-        if is_locked_out(request, person.username) or _has_guessed_too_often(person):
+        if is_locked_out(request, person.username) or has_guessed_too_often(person):
             raise LockedOut
         if not (passed := is_right()):
             fail(request, person.username, SECOND_FACTOR)
     return passed
 
 
-def _has_guessed_too_often(person: User) -> bool:
-    # Removing a person's factors lifts this limit, since earlier failures then do not count.
+def has_guessed_too_often(person: User) -> bool:
+    # Failures do not count if the person's factors were replaced, or the lockout lifted, since.
     created = second_factors.factors_of(person).values_list("created_at", flat=True)[:1]
-    since = max([timezone.now() - settings.AXES_COOLOFF_TIME, *created])
+    unlocks = Event.objects.filter(action="person.unlock", subject=person.username).order_by("-pk")
+    unlocked = unlocks.values_list("timestamp", flat=True)[:1]
+    since = max([timezone.now() - settings.AXES_COOLOFF_TIME, *created, *unlocked])
     failures = Event.objects.filter(
         action="login.fail",
         subject=person.username,

@@ -13,7 +13,7 @@ from django.db.models import Sum
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts import second_factors
+from accounts import logins, second_factors
 from accounts.groups import get_or_create_group
 from accounts.models import PersonChange
 from audit.writer import record_event
@@ -106,6 +106,8 @@ def recover(person: User, password: str, *, actor: Actor) -> None:
 
 def lockouts_of(person: User) -> list[str]:
     """The addresses from which the person is locked out, after too many failed logins."""
+    if logins.has_guessed_too_often(person):
+        return [_("every address")]
     attempts = AccessAttempt.objects.filter(
         username=person.username, attempt_time__gte=timezone.now() - settings.AXES_COOLOFF_TIME
     )

@@ -92,11 +92,12 @@ def grant_role(
     except ConfigError as error:
         raise ConfigError(str(error.each()[0]), ("role",)) from None
     if not reason.strip():
-        raise ConfigError("Say why the role is needed.", ("reason",))
+        raise ConfigError(_("Say why the role is needed."), ("reason",))
     if expires_at <= timezone.now():
-        raise ConfigError("A temporary role must end in the future.", ("expires_at",))
+        raise ConfigError(_("A temporary role must end in the future."), ("expires_at",))
     if len(session_id) > MAX_NAME:
-        raise ConfigError(f"A session id has at most {MAX_NAME} characters.", ("session_id",))
+        message = _("A session id has at most %d characters.") % MAX_NAME
+        raise ConfigError(message, ("session_id",))
     terms = {"role": role, "session_id": session_id, "reason": mask_text(reason)}
     with config_transaction():
         grant = Grant.objects.create(

@@ -96,7 +96,7 @@ class SubmissionMiddleware:
         return response
 
 
-def finishing_posts(application: Application) -> Application:
+def finishing_posts(application: Callable[..., Awaitable[None]]) -> Application:
     """Let a POST finish after its browser has left, as a browser does on a second click.
 
     Django would cancel the request, and lose the response of a view that still made its change.

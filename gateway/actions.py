@@ -1,11 +1,12 @@
-"""Actions that need the running gateway: changes that may stop waiting calls, and trial calls.
+"""Actions that need the running gateway: changes of configuration, and trial calls.
 
-Each change runs an action of `registry.actions`, and returns a warning for each capability whose
-waiting calls will no longer be sent.
+Each change runs an action of `registry.actions`, and is refused where a manifest would be. It
+returns the warnings that a manifest would get, and one for each capability whose waiting calls will
+no longer be sent.
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -22,9 +23,12 @@ from gateway.invocation import TRIAL, TRIAL_KEY_PREFIX, Request
 from gateway.models import Call
 from gateway.outcomes import Outcome
 from gateway.snapshot import Snapshot
+from gateway.validation import references
+from gateway.validation.warnings import find_warnings, unusable_reads
 from registry import actions
 from registry.actions import Change, Kind
-from registry.models import Capability, ConfigObject
+from registry.models import Capability, ConfigObject, Connector
+from registry.specs import Entry
 from runtime import background
 from runtime.actors import Actor, Forbidden
 
@@ -35,11 +39,29 @@ def collect_warnings(actor: Actor) -> AbstractContextManager[list[str]]:
 
 
 def save_entry(
-    model: type[Kind], entry: Mapping[str, Any], *, actor: Actor, version: int | None
+    model: type[Kind],
+    entry: Mapping[str, Any],
+    *,
+    actor: Actor,
+    version: int | None,
+    store_secrets: Callable[[Kind], None] | None = None,
 ) -> tuple[Change[Kind], list[str]]:
+    """`store_secrets` runs in the same transaction, before the warnings are found."""
     with collect_warnings(actor) as warnings:
         change = actions.save_entry(model, entry, actor=actor, manifest=None, version=version)
+        if store_secrets:
+            store_secrets(change.target)
+        warnings += _validate(model, [change.target.spec()], actor)
     return change, warnings
+
+
+def save_entries(
+    model: type[Kind], specs: Sequence[Entry], *, actor: Actor, versions: Mapping[str, int]
+) -> tuple[list[Change[Kind]], list[str]]:
+    with collect_warnings(actor) as warnings:
+        changes = actions.save_entries(model, specs, actor=actor, manifest=None, versions=versions)
+        warnings += _validate(model, specs, actor)
+    return changes, warnings
 
 
 def roll_back(
@@ -47,21 +69,38 @@ def roll_back(
 ) -> tuple[Change[Kind], list[str]]:
     with collect_warnings(actor) as warnings:
         change = actions.roll_back(target, to_version, actor=actor, version=version)
+        warnings += _validate(type(target), [change.target.spec()], actor)
     return change, warnings
 
 
-def switch(targets: Sequence[ConfigObject], *, on: bool, actor: Actor) -> list[str]:
+def switch(
+    targets: Sequence[ConfigObject], *, on: bool, actor: Actor, version: int | None = None
+) -> list[str]:
+    """The targets are of one kind. `version` is for a single target."""
     with collect_warnings(actor) as warnings:
         for target in targets:
-            actions.switch(target, on=on, actor=actor)
+            actions.switch(target, on=on, actor=actor, version=version)
+        if targets and isinstance(targets[0], Capability | Connector):
+            warnings += unusable_reads({target.name for target in targets}, actor)
     return warnings
 
 
-def remove(targets: Sequence[ConfigObject], *, actor: Actor) -> list[str]:
+def remove(
+    targets: Sequence[ConfigObject], *, actor: Actor, version: int | None = None
+) -> list[str]:
+    """The targets are of one kind. `version` is for a single target."""
     with collect_warnings(actor) as warnings:
         for target in targets:
-            actions.remove(target, actor=actor)
+            actions.remove(target, actor=actor, version=version)
+        if targets:
+            references.check(type(targets[0]), references.Draft(dropped=targets), actor)
     return warnings
+
+
+def _validate(model: type[ConfigObject], specs: Sequence[Entry], actor: Actor) -> list[str]:
+    """Check specs that were just saved, and return their warnings. An error undoes the change."""
+    references.check(model, references.Draft({spec.name: spec for spec in specs}), actor)
+    return find_warnings(list(specs), actor)
 
 
 def trial_agents(config: Snapshot, capability: Capability, *, actor: Actor) -> list[str]:

@@ -9,5 +9,6 @@ console = get_asgi_application()
 
 from api.asgi import FastPath  # noqa: E402
 from console.request_limits import RequestLimits  # noqa: E402
+from console.submissions import finishing_posts  # noqa: E402
 
-application = FastPath(RequestLimits(console))
+application = FastPath(RequestLimits(finishing_posts(console)))

@@ -197,19 +197,27 @@ def remove_all(model: type[Kind], targets: Sequence[Kind], *, actor: Actor) -> N
         except ProtectedError as error:
             names = ", ".join(f"'{target}'" for target in targets[:5])
             users = ", ".join(sorted(map(str, error.protected_objects))[:5])
-            raise ConfigError(f"{names} is still used by: {users}. Remove those first.") from None
+            message = _("%(names)s is still used by: %(users)s. Remove those first.")
+            raise ConfigError(message % {"names": names, "users": users}) from None
         _record_changes(
             [event(actor, action, t.name, before=t.entry(), after=None) for t in targets]
         )
 
 
 def set_secret(
-    name: str, value: str, connectors: Sequence[Connector], *, actor: Actor, replace: bool = True
+    name: str,
+    value: str,
+    connectors: Sequence[Connector],
+    *,
+    actor: Actor,
+    replace: bool = True,
+    version: str | None = None,
 ) -> Secret:
     """Store a secret for these connectors, bound to the origin that they point at now."""
     Entry.parse({"name": name})
     if not 0 < len(value) <= MAX_SECRET_CHARS or "\0" in value:
-        raise ConfigError(f"A secret is 1 to {MAX_SECRET_CHARS} characters of text.", ("value",))
+        message = _("A secret is 1 to %d characters of text.") % MAX_SECRET_CHARS
+        raise ConfigError(message, ("value",))
     with config_transaction():
         stored = list(Secret.objects.filter(name=name))
         verb = "change" if stored and replace else "add"
@@ -219,13 +227,14 @@ def set_secret(
             message = _("A secret named '%s' already exists.")
             raise VersionConflict(message % name, ("name",))
         actor.require_on("change", *stored)
+        if version is not None and [version] != [one.version for one in stored]:
+            raise changed_meanwhile()
         origins = sorted({connector.spec().origin() for connector in connectors})
         if len(origins) != 1:
-            raise ConfigError(
-                "Give the secret to one or more connectors that share one origin"
-                + (f"; these point at {' and '.join(origins)}." if origins else "."),
-                ("connectors",),
-            )
+            message = _("Give the secret to one or more connectors that share one origin.")
+            if origins:
+                message += " " + _("These point at: %s.") % ", ".join(origins)
+            raise ConfigError(message, ("connectors",))
         encrypted = keyring.current().encrypt(value.encode())
         secret, _created = Secret.objects.update_or_create(
             name=name, defaults={"encrypted_value": encrypted, "origin": origins[0]}

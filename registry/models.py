@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, Self
 
 from django.db import models
+from django.utils.translation import gettext as _
 
 from registry.specs import CapabilitySpec, ConnectorSpec, Entry, capability_spec, connector_spec
 from runtime.errors import ConfigError, did_you_mean
@@ -78,7 +79,7 @@ class Connector(ConfigObject):
         retyped = self.pk and spec.document().get("type", "http") != self.type
         if retyped and self.capabilities.exists():
             raise ConfigError(
-                "Remove its capabilities before changing a connector's type.", ("type",)
+                _("Remove its capabilities before changing a connector's type."), ("type",)
             )
         super().set_spec(spec)
 
@@ -127,6 +128,10 @@ class Secret(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def version(self) -> str:
+        return self.updated_at.isoformat()
+
 
 def _connector_named(name: str) -> Connector:
     if name.isprintable() and (found := Connector.objects.filter(name=name).first()):
@@ -135,8 +140,8 @@ def _connector_named(name: str) -> Connector:
 
 
 def no_connector(name: str, known: Iterable[str]) -> ConfigError:
-    fix = did_you_mean(name, known) or " Add it first."
-    return ConfigError(f"There is no connector {name!r}.{fix}", ("connector",))
+    fix = did_you_mean(name, known) or " " + _("Add it first.")
+    return ConfigError(_("There is no connector %s.") % repr(name) + fix, ("connector",))
 
 
 class EntrySecret(models.Model):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from django.utils.translation import gettext as _
 from rapidfuzz import fuzz, process
 
 Place = tuple[str | int, ...]
@@ -41,4 +42,4 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     nearest = process.extractOne(
         word, list(choices), scorer=fuzz.ratio, processor=str.lower, score_cutoff=60
     )
-    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return " " + _("Did you mean '%s'?") % nearest[0] if nearest else ""

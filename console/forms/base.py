@@ -1,10 +1,16 @@
 """The base form and shared fields. A form has sections, and shows errors beside fields."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from cryptography.exceptions import InvalidTag
 from django import forms
+from django.utils.safestring import SafeString
+from django.utils.translation import gettext as _
 
+from console.time_zones import LocalTimeInput
+from runtime import keyring
 from runtime.errors import ConfigError
 
 
@@ -25,6 +31,20 @@ class Section:
 
 
 class ConsoleForm(forms.Form):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        # The options of each `<datalist>`, by its id.
+        self.datalists: dict[str, list[str]] = {}
+
+    def suggest(self, options: list[str], *names: str) -> None:
+        """Give these text fields a picker. Any other value can still be typed."""
+        if not options:
+            return
+        self.datalists[list_id := f"options_{names[0]}"] = options
+        for name in names:
+            widget = self.fields[name].widget
+            widget.attrs["data-list" if isinstance(widget, forms.Textarea) else "list"] = list_id
+
     def sections(self) -> list[Section]:
         return [Section("", [("", self.visible_fields())])]
 
@@ -42,12 +62,32 @@ class ConsoleForm(forms.Form):
 
 class DateTimeField(forms.DateTimeField):
     def __init__(self, **options: Any) -> None:
-        super().__init__(widget=forms.TextInput({"type": "datetime-local"}), **options)
+        super().__init__(widget=LocalTimeInput(), **options)
 
 
-class _WriteOnlyTextarea(forms.Textarea):
-    def format_value(self, value: Any) -> None:
-        return None
+class _WriteOnly(forms.Widget):
+    """It never shows its value. A form that is shown again carries what was typed, encrypted."""
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        if not value or attrs.get("aria-invalid"):
+            return super().render(name, None, attrs, renderer)
+        attrs = attrs | {"placeholder": _("What you typed is kept."), "required": False}
+        kept = forms.HiddenInput().render(f"{name}-kept", _cipher().encrypt(value.encode()))
+        return super().render(name, None, attrs, renderer) + kept
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> Any:
+        if not data.get(name) and (kept := data.get(f"{name}-kept")):
+            with suppress(InvalidTag, ValueError):
+                return _cipher().decrypt(kept).decode()
+        return data.get(name)
+
+
+class _WriteOnlyTextarea(_WriteOnly, forms.Textarea):
+    pass
+
+
+class _WriteOnlyInput(_WriteOnly, forms.PasswordInput):
+    pass
 
 
 class SecretField(forms.CharField):
@@ -58,12 +98,17 @@ class SecretField(forms.CharField):
         super().__init__(widget=_WriteOnlyTextarea(attrs), strip=False, **options)
 
     def to_python(self, value: Any) -> str:
-        text = str(super().to_python(value)).replace("\r\n", "\n")
-        # A token that is pasted with a newline would break the header that carries it.
-        return text if "\n" in text.strip("\n") else text.strip("\n")
+        text = str(super().to_python(value))
+        # Spaces or a newline that are pasted with a token would break the header that carries it.
+        return text.strip(" \t") if "\n" in text.strip() else text.strip()
 
 
-def password_field(**options: Any) -> forms.CharField:
+def password_field(*, strip: bool = False, **options: Any) -> forms.CharField:
     """A field whose value is never sent back to the browser."""
-    widget = forms.PasswordInput({"autocomplete": "new-password"})
-    return forms.CharField(widget=widget, strip=False, **options)
+    widget = _WriteOnlyInput({"autocomplete": "new-password"})
+    return forms.CharField(widget=widget, strip=strip, **options)
+
+
+def _cipher() -> keyring.Keyring:
+    """It has a key of its own, so that a form cannot be given a secret from the database."""
+    return keyring.Keyring(keyring.current().digest(b"typed secret", b""))

@@ -6,6 +6,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from django import forms
+from django.utils.text import normalize_newlines
 from django.utils.translation import gettext as _
 
 from runtime import jsontext, yamltext
@@ -133,4 +134,4 @@ def plain_type(annotation: Any) -> Any:
 
 
 def _normalize(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
+    return normalize_newlines(text).strip()

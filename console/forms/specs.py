@@ -56,6 +56,11 @@ class SpecForm(ConsoleForm):
         self._add_fields(spec, entry, "")
         self.fields["name"].disabled = version > 0
 
+    @property
+    def version(self) -> int:
+        """The version that the form was opened on, which is 0 for a new object."""
+        return int(self.cleaned_data[VERSION]) if self.fields[VERSION].initial else 0
+
     def entry(self) -> dict[str, Any]:
         return self._edited(self.spec, self.stored, "")
 

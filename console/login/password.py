@@ -35,6 +35,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "form": form,
         "app_path": request.get_full_path(),
         "username": request.user.get_username(),
+        "has_no_people": not User.objects.exists(),
         "providers": [(one.title, start_url(one, next_url)) for one in providers],
     }
     return render(request, "admin/login.html", context)

@@ -15,12 +15,14 @@ from django.utils.translation import gettext_lazy as _
 from accounts import groups
 from acl.models import Agent, Hook, Rule
 from acl.specs import AgentSpec, RuleSpec, controls_in
+from console import suggestions
 from console.forms.specs import Layout, SpecForm
 from console.pages import policy
 from console.pages.base import current_config
 from console.pages.config_objects import ConfigObjectAdmin
 from console.pages.connections import mcp_url
-from manifests.list_sizes import oversized_lists
+from gateway.validation.list_sizes import oversized_lists
+from runtime.actors import Actor
 
 CLIENTS_SHOWN = 10
 
@@ -54,6 +56,9 @@ class AgentAdmin(ConfigObjectAdmin):
 
     def choices_for(self, request: HttpRequest, obj: Any) -> dict[str, list[str]]:
         return {"sign_in.groups": groups.names()}
+
+    def add_pickers(self, form: SpecForm, actor: Actor) -> None:
+        form.suggest(suggestions.roles(actor), "roles")
 
     def context_for(self, request: HttpRequest, obj: Agent | None) -> dict[str, Any]:
         if obj is None:
@@ -93,13 +98,17 @@ class RuleAdmin(ConfigObjectAdmin):
         names, hooks = groups.names(), list(Hook.objects.values_list("name", flat=True))
         return {"groups": names, "require_approval.groups": names, "hook": hooks}
 
+    def add_pickers(self, form: SpecForm, actor: Actor) -> None:
+        form.suggest(suggestions.roles(actor), "role")
+        form.suggest(suggestions.patterns(actor), "allow", "deny", "match")
+
     def context_for(self, request: HttpRequest, obj: Rule | None) -> dict[str, Any]:
         return {"periods": policy.PERIODS}
 
     def save(self, request: HttpRequest, form: SpecForm, obj: Any) -> HttpResponse:
         if "_replay" not in request.POST:
             return super().save(request, form, obj)
-        context = self.context_for(request, obj) | policy.preview(request, form.entry())
+        context = self.context_for(request, obj) | policy.preview(request, form, obj)
         return self.page(request, self.template, obj, form=form, **context)
 
     @admin.display(description=_("Matches"))

@@ -23,6 +23,7 @@ from django.views.decorators.debug import sensitive_post_parameters
 from unfold.admin import ModelAdmin
 
 from accounts.actors import PersonActor
+from console import deletions
 from console.forms.base import ConsoleForm
 from console.navigation import url_of
 from gateway import snapshot
@@ -52,6 +53,7 @@ def current_config() -> snapshot.Snapshot:
 class ConsoleAdmin(ModelAdmin):
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER
+    delete_confirmation_template = delete_selected_confirmation_template = "console/delete.html"
     # Which of "add", "change" and "delete" this page offers to nobody, not even superusers.
     disabled_verbs: ClassVar[tuple[str, ...]] = ()
 
@@ -150,9 +152,13 @@ class ConsoleAdmin(ModelAdmin):
         return self.url(f"<str:object_id>/{name}/", name, object_view)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        # Rows that are deleted with an object, such as an agent's keys, need no permission.
-        listed, counts, _needed, protected = super().get_deleted_objects(objs, request)
-        return listed, counts, set(), protected
+        """Sentences for the page that confirms a deletion, in place of Django's lists of rows."""
+        targets, actor = list(objs), actor_of(request)
+        if not targets:
+            raise Http404
+        actor.require_on("delete", *targets)
+        obstacles = deletions.obstacles(targets, actor)
+        return deletions.consequences(targets, actor), {}, set(), obstacles
 
     def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
         with config_transaction():

@@ -4,27 +4,48 @@ from functools import partial
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import URLPattern
+from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from connectors.base import connector_types
-from console import preview
+from console import preview, suggestions
 from console.display import badge
+from console.forms.bulk_edit import EFFECTS, BulkEditForm
 from console.forms.specs import Layout, SpecForm
 from console.forms.tools import NEW, ToolForm, addable_types
-from console.pages.base import actor_of, posted
+from console.pages.base import actor_of, posted, show_warnings
 from console.pages.config_objects import ConfigObjectAdmin
 from console.pages.trials import try_page
-from registry.actions import config_transaction, usable_connectors
+from gateway import actions
+from registry.actions import (
+    changed_meanwhile,
+    config_transaction,
+    content_version,
+    usable_connectors,
+)
 from registry.models import Capability, Connector, Secret
 from registry.names import tool_name
-from registry.specs import CapabilitySpec, capability_spec
+from registry.specs import NAMED_READ_KEYS, CapabilitySpec, capability_spec
 from registry.tool_formats import FORMATS
+from runtime.actors import Actor
 from runtime.errors import ConfigError
 from runtime.specs import Spec
+
+
+class StateFilter(admin.SimpleListFilter):
+    title = _("State")
+    parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("on", _("on")), ("off", _("off"))]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        is_on = Q(enabled=True, connector__enabled=True)
+        return queryset.filter({"on": is_on, "off": ~is_on}.get(str(self.value()), Q()))
 
 
 class EffectFilter(admin.SimpleListFilter):
@@ -32,11 +53,7 @@ class EffectFilter(admin.SimpleListFilter):
     parameter_name = "effect"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [
-            ("read", _("Read")),
-            ("idempotent_write", _("Idempotent write")),
-            ("write", _("Write")),
-        ]
+        return EFFECTS
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset.filter(effect=self.value()) if self.value() else queryset
@@ -67,8 +84,9 @@ class ConnectorFilter(admin.SimpleListFilter):
 
 class CapabilityAdmin(ConfigObjectAdmin):
     list_display = ["name", "connector", "does", "approval", "state", "version", "manifest"]
-    list_filter = ["enabled", EffectFilter, ApprovalFilter, ConnectorFilter, "owner"]
+    list_filter = [StateFilter, EffectFilter, ApprovalFilter, ConnectorFilter, "owner"]
     list_select_related = ["connector"]
+    actions = [*ConfigObjectAdmin.actions, "bulk_edit"]
     template = "capability"
     layout = Layout(
         first=[
@@ -98,6 +116,11 @@ class CapabilityAdmin(ConfigObjectAdmin):
         usable = usable_connectors(actor_of(request), "change" if obj else "add", Capability)
         kind = self._kind(request, obj)
         return {"connector": [one.name for one in usable if one.type == kind]}
+
+    def add_pickers(self, form: SpecForm, actor: Actor) -> None:
+        reads = suggestions.reads(actor, form.stored.get("connector"))
+        form.suggest(reads, *(f"{key}.capability" for key in NAMED_READ_KEYS))
+        form.suggest(suggestions.groups(actor), "approval.groups")
 
     def new_entry(self, request: HttpRequest) -> dict[str, Any]:
         return {"connector": request.GET.get("connector")}
@@ -133,6 +156,38 @@ class CapabilityAdmin(ConfigObjectAdmin):
     def page(self, request: HttpRequest, template: str, obj: Any, **context: Any) -> HttpResponse:
         tries = obj is not None and actor_of(request).may_on("try", obj.connector)
         return super().page(request, template, obj, may_try=tries, **context)
+
+    @admin.action(description=_("Change approval or effect"), permissions=["change"])
+    def bulk_edit(self, request: HttpRequest, chosen: QuerySet[Capability]) -> HttpResponse:
+        actor, capabilities = actor_of(request), list(chosen)
+        versions = {one.name: one.version for one in capabilities}
+        # The first request comes from the list, and holds only the selection.
+        data = request.POST if "version" in request.POST else None
+        form = BulkEditForm(data, initial={"version": content_version(versions)})
+        form.suggest(suggestions.groups(actor), "groups")
+
+        def save() -> HttpResponse:
+            if "version" in form.changed_data:
+                raise changed_meanwhile()
+            specs = [form.edited(one) for one in capabilities]
+            changes, warnings = actions.save_entries(
+                Capability, specs, actor=actor, versions=versions
+            )
+            show_warnings(request, warnings)
+            changed = sum(change.verb != "keep" for change in changes)
+            return self.done(request, _("Capabilities changed: %d.") % changed)
+
+        title = _("Change approval or effect")
+        return self.form_page(
+            request, form, save, None, "bulk_edit", title=title, queryset=capabilities
+        )
+
+    @admin.display(description=_("State"), ordering="enabled")
+    def state(self, obj: Any) -> str:
+        if obj.enabled and not obj.connector.enabled:
+            note = _("Its connector is off")
+            return format_html('<div>{}<p class="quiet small">{}</p></div>', badge("off"), note)
+        return super().state(obj)
 
     @admin.display(description=_("Effect"), ordering="effect")
     def does(self, capability: Capability) -> str:

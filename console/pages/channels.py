@@ -1,5 +1,7 @@
 """The pages of notification channels: settings, secrets and recent deliveries."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from django.contrib import admin
@@ -10,11 +12,12 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from approvals.notifications.actions import send_test, set_credentials
-from approvals.notifications.credentials import Credentials, check, load_credentials
+from approvals.notifications.credentials import Credentials, load_credentials
 from approvals.notifications.models import TEST, Channel, Notification
 from approvals.notifications.specs import TYPES
+from console import suggestions
 from console.display import badge
-from console.forms.specs import Layout
+from console.forms.specs import Layout, SpecForm
 from console.pages.base import actor_of
 from console.pages.entry_secrets import EntryWithSecretsAdmin, SecretsForm
 from runtime.actors import Actor
@@ -26,20 +29,16 @@ NOTIFICATIONS_SHOWN = 20
 
 class ChannelForm(SecretsForm):
     def secret_labels(self) -> dict[str, tuple[str, str]]:
-        is_hook = "url_env" in self.spec.model_fields
-        return {
-            "url": (
-                gettext("Webhook URL"),
-                gettext(
-                    "Stored encrypted, and never shown again. "
-                    "Leave it blank to keep what is stored."
-                ),
-            ),
-            "secret": (
-                gettext("Signing secret") if is_hook else gettext("Password"),
-                gettext("Stored encrypted. Enter it again whenever the URL or the server changes."),
-            ),
-        }
+        kept = gettext(
+            "Stored encrypted, and never shown again. Leave it blank to keep what is stored."
+        )
+        if "url_env" in self.spec.model_fields:
+            return {
+                "url": (gettext("Webhook URL"), kept),
+                "secret": (gettext("Signing secret"), kept),
+            }
+        again = gettext("Stored encrypted. Enter it again whenever the server changes.")
+        return {"secret": (gettext("Password"), again)}
 
 
 class ChannelAdmin(EntryWithSecretsAdmin):
@@ -56,6 +55,9 @@ class ChannelAdmin(EntryWithSecretsAdmin):
     def spec_for(self, request: HttpRequest, obj: Channel | None) -> type[Spec]:
         return TYPES[_kind(request, obj)]
 
+    def add_pickers(self, form: SpecForm, actor: Actor) -> None:
+        form.suggest(suggestions.groups(actor), "groups")
+
     def context_for(self, request: HttpRequest, obj: Channel | None) -> dict[str, Any]:
         return _delivery_status(obj) if obj else {"kinds": TYPES, "kind": _kind(request, None)}
 
@@ -68,11 +70,13 @@ class ChannelAdmin(EntryWithSecretsAdmin):
             return self.done(request, str(_("A test is on its way.")), obj)
         return super().object_page(request, obj)
 
-    def check_secrets(self, spec: Any, secrets: dict[str, str]) -> None:
-        check(spec, Credentials(**secrets))
-
     def store_secrets(self, obj: Channel, secrets: dict[str, str], actor: Actor) -> None:
-        set_credentials(obj, Credentials(**secrets), actor=actor)
+        """A field that is left blank keeps what is stored."""
+        kept = Credentials()
+        with suppress(ConfigError):
+            kept = load_credentials(obj)
+        typed = {key: value for key, value in secrets.items() if value}
+        set_credentials(obj, replace(kept, **typed), actor=actor)
 
     @admin.display(description=_("Events"))
     def events(self, channel: Channel) -> str:

@@ -16,12 +16,13 @@ from django.views.decorators.http import require_POST
 
 from console import changes
 from console.display import badge
-from console.forms.specs import VERSION, Layout, SpecForm
+from console.forms.specs import Layout, SpecForm
 from console.navigation import url_of
 from console.pages.base import ConsoleAdmin, actor_of, posted, show_warnings
 from gateway import actions
-from registry.actions import Change, saved_versions
+from registry.actions import Change, VersionConflict, saved_versions
 from registry.models import ConfigObject
+from runtime.actors import Actor
 from runtime.specs import Spec
 
 VERSIONS_SHOWN = 20
@@ -48,6 +49,9 @@ class ConfigObjectAdmin(ConsoleAdmin):
         """The options of the keys whose choices come from the database."""
         return {}
 
+    def add_pickers(self, form: SpecForm, actor: Actor) -> None:
+        """Call `form.suggest` for the keys that name other objects."""
+
     def context_for(self, request: HttpRequest, obj: Any) -> dict[str, Any]:
         return {}
 
@@ -56,6 +60,7 @@ class ConfigObjectAdmin(ConsoleAdmin):
 
     def object_page(self, request: HttpRequest, obj: ConfigObject | None) -> HttpResponse:
         form, context = self.form_for(request, obj), self.context_for(request, obj)
+        self.add_pickers(form, actor_of(request))
         return self.form_page(
             request, form, lambda: self.save(request, form, obj), obj, self.template, **context
         )
@@ -86,7 +91,15 @@ class ConfigObjectAdmin(ConsoleAdmin):
         return self.page(request, "versions", obj, versions=shown, versions_page=page)
 
     def switch_one(self, request: HttpRequest, obj: ConfigObject) -> HttpResponse:
-        self._switch(request, [obj], on=request.POST.get("to") == "on")
+        on = request.POST.get("to") == "on"
+        # An old page may always switch an object off, since that is how an agent is stopped.
+        seen = request.POST.get("version", "")[:18]
+        try:
+            self._switch(
+                request, [obj], on=on, version=int(seen) if on and seen.isdecimal() else None
+            )
+        except VersionConflict as error:
+            messages.error(request, str(error))
         return HttpResponseRedirect(url_of(self.model, "change", obj.pk))
 
     def delete_model(self, request: HttpRequest, obj: ConfigObject) -> None:
@@ -126,7 +139,7 @@ class ConfigObjectAdmin(ConsoleAdmin):
         return format_html(mark, edited if obj.edited_in_console else obj.owner)
 
     def save(self, request: HttpRequest, form: SpecForm, obj: ConfigObject | None) -> HttpResponse:
-        return self.save_entry(request, form.entry(), form.cleaned_data[VERSION] if obj else 0)
+        return self.save_entry(request, form.entry(), form.version)
 
     def save_entry(self, request: HttpRequest, entry: dict[str, Any], version: int) -> HttpResponse:
         saved = actions.save_entry(self.model, entry, actor=actor_of(request), version=version)
@@ -149,7 +162,16 @@ class ConfigObjectAdmin(ConsoleAdmin):
         message = _("Nothing changed.") if change.verb == "keep" else _("Saved %s.") % change.target
         return self.done(request, str(message), change.target)
 
-    def _switch(self, request: HttpRequest, targets: list[ConfigObject], *, on: bool) -> None:
-        show_warnings(request, actions.switch(targets, on=on, actor=actor_of(request)))
+    def _switch(
+        self,
+        request: HttpRequest,
+        targets: list[ConfigObject],
+        *,
+        on: bool,
+        version: int | None = None,
+    ) -> None:
+        show_warnings(
+            request, actions.switch(targets, on=on, actor=actor_of(request), version=version)
+        )
         done = _("Switched %d on.") if on else _("Switched %d off.")
         messages.success(request, done % len(targets))

@@ -8,9 +8,9 @@ from django.utils.translation import gettext as _
 
 from console.forms.base import Section, password_field
 from console.forms.specs import SpecForm
-from console.pages.base import actor_of
+from console.pages.base import actor_of, show_warnings
 from console.pages.config_objects import ConfigObjectAdmin
-from registry.actions import config_transaction, find
+from gateway import actions
 from runtime.actors import Actor
 
 
@@ -23,7 +23,9 @@ class SecretsForm(SpecForm):
         if not any(key.endswith("_env") for key in self.stored):
             for key, (label, help_text) in self.secret_labels().items():
                 if f"{key}_env" in self.spec.model_fields:
-                    field = password_field(label=label, help_text=help_text, required=False)
+                    field = password_field(
+                        label=label, help_text=help_text, required=False, strip=True
+                    )
                     self.fields[key] = self.secret_fields[key] = field
 
     def secret_labels(self) -> dict[str, tuple[str, str]]:
@@ -41,18 +43,16 @@ class EntryWithSecretsAdmin(ConfigObjectAdmin):
         raise NotImplementedError
 
     def save(self, request: HttpRequest, form: Any, obj: Any) -> HttpResponse:
-        secrets = {key: form.cleaned_data[key].strip() for key in form.secret_fields}
+        secrets = {key: form.cleaned_data[key] for key in form.secret_fields}
         if not any(secrets.values()):
             return super().save(request, form, obj)
-        spec = self.model.parse(form.entry())
-        self.check_secrets(spec, secrets)
-        with config_transaction():
-            if obj and set(form.changed_data) <= secrets.keys():
-                response = self.done(request, _("Saved %s.") % obj.name, obj)
-            else:
-                response = super().save(request, form, obj)
-            self.store_secrets(find(self.model, spec.name), secrets, actor_of(request))
-        return response
-
-    def check_secrets(self, spec: Any, secrets: dict[str, str]) -> None:
-        """Raise `ConfigError` before anything is saved, if the secrets do not fit the entry."""
+        actor = actor_of(request)
+        change, warnings = actions.save_entry(
+            self.model,
+            form.entry(),
+            actor=actor,
+            version=form.version,
+            store_secrets=lambda saved: self.store_secrets(saved, secrets, actor),
+        )
+        show_warnings(request, warnings)
+        return self.done(request, _("Saved %s.") % change.target, change.target)

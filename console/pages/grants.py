@@ -10,9 +10,11 @@ from django.utils.translation import gettext_lazy as _
 
 from acl.actions import end_grant, grant_role
 from acl.models import Agent, Grant
+from console import suggestions
 from console.display import badge, visible
 from console.forms.base import ConsoleForm
-from console.pages.base import ConsoleAdmin, actor_of, posted
+from console.pages.base import ConsoleAdmin, actor_of, posted, show_warnings
+from gateway.validation.roles import grant_warnings
 
 MINUTES_IN_A_YEAR = 365 * 24 * 60
 
@@ -37,11 +39,14 @@ class GrantAdmin(ConsoleAdmin):
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         form = GrantForm(posted(request), initial={"agent": request.GET.get("agent")})
+        actor = actor_of(request)
+        form.suggest(suggestions.roles(actor), "role")
 
         def grant() -> HttpResponse:
             terms = dict(form.cleaned_data)
             end = timezone.now() + timedelta(minutes=terms.pop("minutes"))
-            granted = grant_role(**terms, expires_at=end, actor=actor_of(request))
+            granted = grant_role(**terms, expires_at=end, actor=actor)
+            show_warnings(request, grant_warnings(granted, actor))
             return self.done(request, _("Granted %s.") % granted, granted)
 
         return self.form_page(request, form, grant, verb=_("Grant"))

@@ -10,7 +10,6 @@ from django.utils.translation import gettext_lazy as _
 from acl.hooks.compiled import compile_hook
 from acl.hooks.specs import HookSpec
 from acl.models import Hook
-from connectors import webhooks
 from console.forms.specs import Layout
 from console.pages.base import actor_of
 from console.pages.entry_secrets import EntryWithSecretsAdmin, SecretsForm
@@ -44,9 +43,6 @@ class HookAdmin(EntryWithSecretsAdmin):
             message = gettext("The hook answered: %s.") % answer.action
             return self.done(request, f"{message} {answer.message}", obj)
         return super().object_page(request, obj)
-
-    def check_secrets(self, spec: Any, secrets: dict[str, str]) -> None:
-        webhooks.check_secret(secrets["secret"])
 
     def store_secrets(self, obj: Hook, secrets: dict[str, str], actor: Actor) -> None:
         set_secret(obj, secrets["secret"], actor=actor)

@@ -28,7 +28,7 @@ from manifests.importing.operator_accounts import AccountNeeded
 from manifests.importing.proposals import Item, Proposal
 from registry.actions import config_transaction, save_entry
 from registry.importers import sources
-from registry.importers.models import Preview
+from registry.importers.models import Declined, Preview
 from registry.models import Connector
 from runtime.errors import ConfigError
 
@@ -124,8 +124,10 @@ class ImportingAdmin(ConfigObjectAdmin):
         # In a later import, new operations start unticked: the operator may have left them out.
         chosen = proposal.choose(patterns, new=bool(patterns) or not proposal.is_reimport)
         ticked = {item.operation: item for item in chosen if item.verb != "same"}
+        earlier = Declined.objects.filter(connector=preview.connector).first()
+        declined = set(earlier.operations if earlier else ())
         rows = [
-            _row(number, item, item.operation in ticked)
+            _row(number, item, item.operation in ticked, item.operation in declined)
             for number, item in enumerate(proposal.items)
             if item.verb != "same"
         ]
@@ -138,7 +140,7 @@ class ImportingAdmin(ConfigObjectAdmin):
             proposal=proposal,
             skipped=proposal.skipped.items(),
             loosened=proposal.warnings_for(proposal.items),
-            rows=sorted(rows, key=lambda row: row["item"].verb == "new"),
+            rows=sorted(rows, key=lambda row: (row["item"].verb == "new", row["declined"])),
             unchanged=len(proposal.items) - len(rows),
             only=" ".join(patterns),
             stopped_calls=flow.stopped_call_warnings(proposal, ticked.values(), preview.connector),
@@ -188,13 +190,14 @@ def _add_with_account(request: HttpRequest, entry: dict[str, Any]) -> Connector 
         return save_entry(Connector, entry, actor=actor_of(request), manifest=None).target
 
 
-def _row(number: int, item: Item, ticked: bool) -> dict[str, Any]:
+def _row(number: int, item: Item, ticked: bool, declined: bool) -> dict[str, Any]:
     before = item.before or {}
     keys = item.changed_keys if item.verb == "changed" else []
     return {
         "number": number,
         "item": item,
         "ticked": ticked,
+        "declined": declined and item.verb == "new",
         "diffs": [(key, diff(before.get(key), item.after.get(key))) for key in keys],
         "overruled": [(key, diff(before.get(key), new)) for key, new in item.overruled.items()],
     }

@@ -32,7 +32,7 @@ def sign_in_agents() -> QuerySet[Agent]:
 class KeyForm(ConsoleForm):
     agent = forms.ModelChoiceField(Agent.objects.all(), to_field_name="name", label=_("Agent"))
     expires_at = DateTimeField(
-        required=False, label=_("Expires"), help_text=_("In UTC. Leave it blank for never.")
+        required=False, label=_("Expires"), help_text=_("Leave it blank for never.")
     )
 
     def __init__(self, *args: Any, **options: Any) -> None:

@@ -20,14 +20,15 @@ from acl.callers import CompiledAgent, TokenRestrictions
 from acl.models import Agent, Rule
 from audit.models import CallRecord
 from console.forms.base import ConsoleForm
+from console.forms.specs import SpecForm
 from console.pages.base import actor_of, current_config, posted
+from gateway.actions import save_entry
 from gateway.simulation import effective_access, explain, replay, unused_grants
 from gateway.simulation.effective_access import EffectiveAccess
 from gateway.simulation.evaluate import Verdict
 from gateway.simulation.history import Period
 from gateway.simulation.rights import labels_to_assume, require_overview
 from gateway.snapshot import Snapshot
-from registry.actions import save_entry
 from registry.models import Capability
 from runtime.errors import ConfigError, did_you_mean
 from runtime.specs import MAX_NAME
@@ -112,12 +113,16 @@ def urls(site: AdminSite) -> list[URLPattern]:
     ]
 
 
-def preview(request: HttpRequest, entry: dict[str, Any]) -> Context:
-    """What saving this rule would do to past calls."""
-    require_overview(actor_of(request), CallRecord)
-    save = partial(save_entry, Rule, entry, actor=actor_of(request), manifest=None)
-    _change, today, draft = replay.load_draft(save, current_config())
-    return replay_context(today, draft, request.POST["_replay"])
+def preview(request: HttpRequest, form: SpecForm, stored: Rule | None) -> Context:
+    """What saving this rule would do to past calls. One that stays off is tried as if on."""
+    entry, actor = form.entry(), actor_of(request)
+    require_overview(actor, CallRecord)
+    if stays_off := not entry.get("enabled", True) and not (stored and stored.enabled):
+        entry["enabled"] = True
+    save = partial(save_entry, Rule, entry, actor=actor, version=form.version)
+    (_change, warnings), today, draft = replay.load_draft(save, current_config())
+    replayed = replay_context(today, draft, request.POST["_replay"])
+    return replayed | {"stays_off": stays_off, "warnings": warnings}
 
 
 def replay_context(today: Snapshot, draft: Snapshot, days: str) -> Context:

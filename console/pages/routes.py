@@ -9,7 +9,8 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 
 from acl.models import Agent
-from console.forms.specs import Layout
+from console import suggestions
+from console.forms.specs import Layout, SpecForm
 from console.pages.base import actor_of
 from console.pages.config_objects import ConfigObjectAdmin
 from gateway.remote_agents import actions
@@ -19,6 +20,7 @@ from gateway.remote_agents.specs import RouteSpec
 from manifests.importing.import_report import diff
 from registry.models import Capability
 from registry.names import matcher
+from runtime.actors import Actor
 
 
 class RouteAdmin(ConfigObjectAdmin):
@@ -32,6 +34,9 @@ class RouteAdmin(ConfigObjectAdmin):
 
     def choices_for(self, request: HttpRequest, obj: Route | None) -> dict[str, list[str]]:
         return {"target": list(Agent.objects.values_list("name", flat=True))}
+
+    def add_pickers(self, form: SpecForm, actor: Actor) -> None:
+        form.suggest(suggestions.groups(actor), "approval.groups")
 
     def context_for(self, request: HttpRequest, obj: Route | None) -> dict[str, Any]:
         if obj is None:

@@ -15,6 +15,7 @@ from registry.models import Connector, Secret
 
 
 class SecretForm(ConsoleForm):
+    version = forms.CharField(widget=forms.HiddenInput, required=False)
     name = forms.CharField(label=_("Name"), help_text=_("What a connector's settings call it."))
     value = SecretField(label=_("Value"), help_text=_("Stored encrypted, and never shown again."))
     connectors = forms.ModelMultipleChoiceField(
@@ -40,13 +41,21 @@ class SecretAdmin(ConsoleAdmin):
         return super().get_queryset(request).prefetch_related(Prefetch("connectors", shown))
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
+        # A connector's page links here, also when its secret exists but is for another address.
+        stored = self.get_queryset(request).filter(name=request.GET.get("name")).first()
+        if stored and self.may_post(request, stored):
+            return self.object_page(request, stored)
         initial = {"name": request.GET.get("name"), "connectors": request.GET.getlist("connector")}
         form = SecretForm(posted(request), initial=initial)
         form.offer(usable_connectors(actor_of(request), "add", Secret))
         return self.form_page(request, form, lambda: self._save(request, form, new=True))
 
     def object_page(self, request: HttpRequest, obj: Secret) -> HttpResponse:
-        initial = {"name": obj.name, "connectors": list(obj.connectors.all())}
+        connectors = [
+            *(one.name for one in obj.connectors.all()),
+            *request.GET.getlist("connector"),
+        ]
+        initial = {"name": obj.name, "connectors": connectors, "version": obj.version}
         form = SecretForm(posted(request), initial=initial)
         usable = usable_connectors(actor_of(request), "change", Secret)
         form.offer(usable if self.may_post(request, obj) else obj.connectors.all())
@@ -62,5 +71,8 @@ class SecretAdmin(ConsoleAdmin):
         return ", ".join(connector.name for connector in secret.connectors.all())
 
     def _save(self, request: HttpRequest, form: SecretForm, *, new: bool) -> HttpResponse:
-        secret = set_secret(**form.cleaned_data, actor=actor_of(request), replace=not new)
+        terms: dict[str, Any] = form.cleaned_data | {
+            "version": form.cleaned_data["version"] or None
+        }
+        secret = set_secret(**terms, actor=actor_of(request), replace=not new)
         return self.done(request, _("Stored the secret %s.") % secret)

@@ -20,6 +20,7 @@ from connectors.base import Discovery
 from connectors.http import client
 from gateway.calls.waiting import reporting_stopped_calls
 from gateway.models import Call
+from gateway.validation import references
 from manifests.importing import operator_accounts
 from manifests.importing.offers import mark_reviewed
 from manifests.importing.operator_accounts import AccountNeeded
@@ -29,6 +30,7 @@ from registry import host_access
 from registry.actions import config_transaction, differ, save_entries, save_entry, usable_connectors
 from registry.catalogue import CompiledConnector
 from registry.importers import sources
+from registry.importers.models import Declined
 from registry.models import Capability, Connector, Secret
 from registry.specs import capability_spec
 from runtime.actors import GATEWAY, Actor, Forbidden
@@ -171,11 +173,15 @@ def accept(
             or (connector and differ(connector.spec().document(), proposal.connector))
             or any(differ(current.get(item.name), item.before) for item in chosen)
         ):
-            raise ConfigError("The catalogue has changed since this preview. Import again.")
+            raise ConfigError(_("The catalogue has changed since this preview. Import again."))
         if connector is None:
             connector = save_entry(Connector, proposal.connector, actor=actor, manifest=None).target
         save_entries(Capability, specs, actor=actor, manifest=None)
+        references.check(Capability, references.Draft({one.name: one for one in specs}), actor)
         mark_reviewed(connector, proposal)
+        offered = {item.operation for item in proposal.items if item.verb == "new"}
+        declined = sorted(offered - {item.operation for item in chosen})
+        Declined.objects.update_or_create(connector=connector, defaults={"operations": declined})
     return connector
 
 
@@ -276,10 +282,11 @@ def _connector_entry(
         entry |= _credential_keys(entry, request.key_env)
     spec, current = Connector.parse(entry), stored.spec() if stored else None
     if current and spec.origin() != current.origin():
-        raise ConfigError(
-            f"'{stored}' points at {current.origin()}, and its credentials go nowhere else. "
+        message = _(
+            "'%(name)s' points at %(origin)s, and its credentials go nowhere else. "
             "Change the connector first, or choose another name."
         )
+        raise ConfigError(message % {"name": stored, "origin": current.origin()})
     # The upstream is contacted with these keys, so the actor needs the right to save them.
     if stored and not actor.may("change", Connector):
         actor.check_entries(Connector, [(spec, stored)])

@@ -7,6 +7,8 @@ from hashlib import sha256
 from itertools import count
 from typing import Any, Literal
 
+from django.utils.translation import gettext as _
+
 from connectors.base import Discovery, Effect
 from manifests.importing.renaming import (
     check_rules,
@@ -98,11 +100,11 @@ def check_patterns(proposals: Iterable[Proposal], patterns: Iterable[str]) -> No
 def checked_prefix(connector: str) -> str:
     prefix = normalise(connector)
     if len(prefix) > MAX_PREFIX or prefix != _legal_name(prefix) or not prefix[0].isalpha():
-        raise ConfigError(
+        message = _(
             "The connector's name starts each capability's, so use up to "
-            f"{MAX_PREFIX} of a-z, 0-9, '_' and '-', beginning with a letter.",
-            ("name",),
+            "%d of a-z, 0-9, '_' and '-', beginning with a letter."
         )
+        raise ConfigError(message % MAX_PREFIX, ("name",))
     return prefix
 
 

@@ -21,6 +21,13 @@ class Offer(InternalModel):
         return str(self.connector)
 
 
+class Declined(InternalModel):
+    """The operations that a connector's last import offered, and that were not chosen."""
+
+    connector = models.OneToOneField(Connector, models.CASCADE, primary_key=True, related_name="+")
+    operations = DocumentField()
+
+
 class Preview(InternalModel):
     """A proposal as it was shown to one person, so that exactly that is applied."""
 

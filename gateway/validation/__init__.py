@@ -1,0 +1,1 @@
+"""The checks and warnings that manifests, the console and the operator API share."""

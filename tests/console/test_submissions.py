@@ -1,0 +1,120 @@
+"""A form acts once however often it is sent, and does not overwrite a newer version."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import httpx
+import pytest
+from django.contrib.auth.models import Group
+from django.db.models import F
+
+from accounts import groups
+from accounts.team_rights import Right
+from acl.models import Grant, Key
+from console.models import Submission
+from registry.actions import config_transaction
+from tests.harness import TESTER
+from tests.harness.console import Form, Visitor, fresh, page
+
+GRANT, KEY = "acl/grant/add/", "acl/key/add/"
+CONFLICT = "Someone changed this after you opened it."
+
+
+@pytest.fixture
+def root(gateway):
+    return Visitor(gateway).become(superuser=True)
+
+
+def filled(visitor, path, **changes):
+    return Form(visitor.get(path).text).values | changes
+
+
+def grant_form(root, world):
+    return filled(root, GRANT, agent=world.name, role=world.name, reason="An incident")
+
+
+def key_in(response):
+    return re.search(r'id="new-key">([^<]+)', response.text)[1]
+
+
+def test_a_form_that_arrives_several_times_at_once_acts_once(root, world):
+    values = grant_form(root, world)
+    with ThreadPoolExecutor() as pool:
+        posts = [
+            pool.submit(root.http.post, GRANT, data=values, follow_redirects=False) for _ in "abcd"
+        ]
+    grant = Grant.objects.get(agent__name=world.name)
+    assert {post.result().headers["Location"] for post in posts} == {f"/admin/{page(grant)}"}
+
+
+def test_a_repeat_gets_the_first_message_and_no_error(root, world):
+    path = page(world.agent())
+    values = filled(root, path, description="New")
+    for response in root.post(path, values), root.post(path, values):
+        assert f"Saved {world.name}." in response.text
+        assert CONFLICT not in response.text
+
+
+def test_the_same_values_in_a_new_form_act_again(root, world):
+    for _ in range(2):
+        root.post(GRANT, grant_form(root, world))
+    assert Grant.objects.filter(agent__name=world.name).count() == 2
+
+
+def test_a_key_is_shown_to_the_second_click_when_the_browser_left_the_first(root, world):
+    values = filled(root, KEY, agent=world.name)
+    with config_transaction(), pytest.raises(httpx.ReadTimeout):
+        root.http.post(KEY, data=values, timeout=0.5)
+    key = key_in(root.post(KEY, values))
+    assert world.get("/tools", key).status_code == 200
+    assert Key.objects.filter(agent__name=world.name).count() == 2
+
+
+def test_a_late_repeat_creates_no_key_and_shows_none(root, world):
+    values = filled(root, KEY, agent=world.name)
+    key = key_in(root.post(KEY, values))
+    Submission.objects.update(updated_at=F("updated_at") - timedelta(minutes=1))
+    late = root.post(KEY, values).text
+    assert "This form was already sent" in late
+    assert key not in late
+    assert Key.objects.filter(agent__name=world.name).count() == 2
+
+
+def test_a_form_that_was_refused_can_be_sent_again(root, world):
+    values = grant_form(root, world) | {"agent": f"{world.name}_later"}
+    assert "agent" in Form(root.post(GRANT, values).text).errors
+    agent = world.agent(name=f"{world.name}_later")
+    root.post(GRANT, values)
+    assert agent.grants.count() == 1
+
+
+def test_a_line_break_is_stored_as_one_character(root, world):
+    root.post(GRANT, grant_form(root, world) | {"reason": "One\r\nTwo"})
+    assert Grant.objects.get(agent__name=world.name).reason == "One\nTwo"
+
+
+def test_an_earlier_form_does_not_reactivate_a_leaver(root, world):
+    person = world.person()
+    earlier = filled(root, page(person), email="new@example.com")
+    root.submit(page(person), {"active": None})
+    assert CONFLICT in root.post(page(person), earlier).text
+    assert not fresh(person).is_active
+
+
+def test_an_earlier_form_does_not_give_a_team_back_a_right(root, world):
+    team = Group.objects.create(name=world.name)
+    groups.set_rights(team, {Right.MANAGE: [world.name]}, actor=TESTER)
+    earlier = filled(root, page(team))
+    root.submit(page(team), {Right.MANAGE: None})
+    assert CONFLICT in root.post(page(team), earlier).text
+    assert groups.rights_of(team)[Right.MANAGE] == []
+
+
+def test_a_new_member_does_not_make_a_groups_form_stale(root, world):
+    team = Group.objects.create(name=world.name)
+    earlier = filled(root, page(team), second_factor="on")
+    member = world.person(world.name)
+    assert member.username in root.post(page(team), earlier).text
+    assert groups.requires_second_factor(team)
+    assert f"/admin/{page(member)}" in root.get(page(team)).text
