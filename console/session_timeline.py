@@ -45,11 +45,7 @@ def page(
         *changes.order_by("-timestamp")[: PAGE_SIZE + 1],
     ]
     rows.sort(key=attrgetter("timestamp", "pk"))
-    # All rows of one call have the same time, so a page ends between two times.
+    # Several entries may have the same time, so a page ends between two times.
     earlier = rows[-PAGE_SIZE - 1].timestamp if len(rows) > PAGE_SIZE else None
-    latest = {
-        row.call_id if isinstance(row, CallRecord) else row.pk: row
-        for row in rows
-        if earlier is None or row.timestamp > earlier
-    }
-    return Timeline(key, list(latest.values()), earlier) if rows else None
+    entries = [row for row in rows if earlier is None or row.timestamp > earlier]
+    return Timeline(key, entries, earlier) if rows else None

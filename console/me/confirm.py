@@ -10,13 +10,13 @@ from django.utils.translation import gettext as _
 
 from accounts.actors import PersonActor
 from acl.callers import CLIENT_PREFIX
+from approvals import quorum
 from approvals.actions import decision_error
 from approvals.models import Ticket
 from audit.models import CallRecord
-from console import ticket_reasons
+from console import ticket_details, ticket_reasons
 from console.me.base import error_page, person_page, render_page
 from console.pages.base import actor_of, current_config
-from console.pages.tickets import call_context
 from gateway.calls import actions, store
 from gateway.checks.actions import clear_labels, labels_of
 from gateway.models import Call
@@ -26,12 +26,10 @@ from runtime.errors import ConfigError
 @person_page
 def page(request: HttpRequest, call_id: UUID) -> HttpResponse:
     actor = actor_of(request)
-    ticket = actor.restrict(Ticket.objects.filter(pk=call_id), "confirm").first()
-    if ticket is None:
-        message = _("You are logged in as %s, and have no such call. It may be someone else's.")
-        return error_page(request, message % actor.name, 404)
-    context = call_context(request, ticket, unmasked=True)
-    connection = _connection_id(context["call"])
+    if (ticket := _own_ticket(actor, call_id)) is None:
+        return _not_found(request)
+    details = ticket_details.of_call(request, ticket, unmasked=True)
+    connection = _connection_id(details["call"])
     label = labels_of(actor.user).filter(session_id=CLIENT_PREFIX + connection).first()
     if request.method == "POST":
         if request.POST.get("answer") != "new_chat":
@@ -46,15 +44,31 @@ def page(request: HttpRequest, call_id: UUID) -> HttpResponse:
         request,
         "confirm",
         _("Confirm a call"),
-        **context,
+        **details,
         client=actor.user.client_connections.filter(pk=connection).first(),
         reason=ticket_reasons.sentence(ticket, by_user=True),
         origins=ticket_reasons.label_origins(ticket, own_calls),
         has_labels=label is not None,
         may_answer=not decision_error(ticket, actor, by_user=True),
         vote=ticket.votes.filter(person=actor.user).first(),
-        approvers=[one for one in ticket.requirements.filter(by_user=False) if not one.is_met],
+        approvers=[one for one in quorum.standing(ticket).unmet if not one.by_user],
     )
+
+
+@person_page
+def context(request: HttpRequest, call_id: UUID) -> HttpResponse:
+    if (ticket := _own_ticket(actor_of(request), call_id)) is None:
+        return _not_found(request)
+    return ticket_details.context_part(request, ticket, by_user=True)
+
+
+def _own_ticket(actor: PersonActor, call_id: UUID) -> Ticket | None:
+    return actor.restrict(Ticket.objects.filter(pk=call_id), "confirm").first()
+
+
+def _not_found(request: HttpRequest) -> HttpResponse:
+    message = _("You are logged in as %s, and have no such call. It may be someone else's.")
+    return error_page(request, message % actor_of(request).name, 404)
 
 
 def _answer(request: HttpRequest, ticket: Ticket, actor: PersonActor) -> None:

@@ -9,6 +9,7 @@ urlpatterns = [
     path("oauth/authorize", consent.page, name="consent"),
     path("me/", home.page, name="home"),
     path("me/confirm/<uuid:call_id>/", confirm.page, name="confirm"),
+    path("me/confirm/<uuid:call_id>/context/", confirm.context, name="confirm_context"),
     path("me/connect/<name>/", connect.page, name="connect"),
     path("me/connect/<name>/callback/", connect.callback),
     path("me/connect/<name>/client.json", connect.client_metadata),

@@ -1,42 +1,35 @@
 """The approver's inbox, and the page on which a ticket is decided."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.shortcuts import get_object_or_404
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.html import format_html
+from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 
+from api.rest.files import download
 from approvals import quorum
 from approvals.actions import MAX_COMMENT, decision_error, may_see_unmasked
 from approvals.models import Ticket, TicketState
 from audit.masking import mask_text
 from audit.models import CallRecord
-from console import arguments, ticket_reasons
+from audit.writer import record_event
+from console import arguments, display, earlier_calls, ticket_details, ticket_reasons
 from console.forms.base import ConsoleForm
+from console.navigation import url_of
 from console.pages.base import ConsoleAdmin, actor_of, current_config, posted
-from gateway.calls import actions, store, waiting
-from gateway.models import MAY_APPLY, Call, State
-from gateway.outcomes import Code
-from gateway.queues import is_approver, waiting_tickets
-from runtime.actors import Actor
-
-MAX_STEPS = 30
-MAX_IDENTICAL = 5
-CALL_STATUS_TEXTS = {
-    State.AWAITING_APPROVAL: _("Nothing has been sent."),
-    State.QUEUED: _("The call is about to be sent."),
-    State.RUNNING: _("The call is being sent."),
-    State.SUCCEEDED: _("The call was sent, and succeeded."),
-    State.FAILED: _("The call failed."),
-    State.UNKNOWN: _("The call may have been sent; whether it took effect is not known."),
-    State.REJECTED: _("The call was never sent."),
-    State.EXPIRED: _("The call was never sent: its time ran out."),
-    State.CANCELLED: _("The call was never sent: it was withdrawn, or its terms changed."),
-}
+from gateway.calls import actions, store
+from gateway.invocation import TRIAL
+from gateway.models import Call
+from gateway.queues import ALL, WAITING, find_tickets, is_approver, waiting_tickets
+from runtime.actors import Forbidden
+from runtime.errors import ConfigError
 
 
 class DecisionForm(ConsoleForm):
@@ -55,7 +48,7 @@ class InboxFilter(admin.SimpleListFilter):
     parameter_name = "show"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [("all", _("All")), *((state.value, _(state.value)) for state in TicketState)]
+        return [(ALL, _("All")), *((state.value, _(state.value)) for state in TicketState)]
 
     def choices(self, changelist: Any) -> Iterator[Any]:
         unfiltered, *others = super().choices(changelist)
@@ -63,16 +56,33 @@ class InboxFilter(admin.SimpleListFilter):
         yield from others
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if not self.value():
-            return queryset & waiting_tickets(actor_of(request))
-        return queryset if self.value() == "all" else queryset.filter(state=self.value())
+        return _found(request, self.value() or WAITING)
+
+
+@dataclass(frozen=True)
+class InboxRow:
+    ticket: Ticket
+    user: str
+    key_arguments: list[arguments.Row]
+    is_stopped: bool
 
 
 class TicketAdmin(ConsoleAdmin):
     disabled_verbs = ("add", "change", "delete")
     list_filter = [InboxFilter]
     change_list_template = "console/inbox.html"
-    search_fields = ["capability", "agent_name", "user", "user_hint", "trace_id", "id"]
+    # The total would count tickets that are not this person's to decide.
+    show_full_result_count = False
+    # This shows the search box. `InboxFilter` does the search.
+    search_fields = ["id"]
+    search_help_text = _("Search arguments, names and ids")
+
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.object_url("context", ticket_details.context_part),
+            self.object_url("file", _download),
+            *super().get_urls(),
+        ]
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return is_approver(actor_of(request)) or super().has_view_permission(request)
@@ -84,8 +94,19 @@ class TicketAdmin(ConsoleAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).defer("encrypted_arguments")
 
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        return queryset, False
+
     def waiting(self, request: HttpRequest) -> int:
         return waiting_tickets(actor_of(request)).count()
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        response: Any = super().changelist_view(request, extra_context)
+        if listed := getattr(response, "context_data", {}).get("cl"):
+            # This hides the heading's count, which the page does not refresh.
+            listed.full_result_count = listed.result_count
+            response.context_data["rows"] = _inbox_rows(list(listed.result_list))
+        return response
 
     def object_page(self, request: HttpRequest, obj: Ticket) -> HttpResponse:
         form, actor = DecisionForm(posted(request)), actor_of(request)
@@ -94,78 +115,88 @@ class TicketAdmin(ConsoleAdmin):
             approve = form.cleaned_data["decision"] == "approve"
             comment = form.cleaned_data["comment"]
             try:
-                actions.decide(
+                decided = actions.decide(
                     current_config(), obj.pk, approve=approve, comment=comment, actor=actor
                 )
             except actions.Superseded as refusal:
                 messages.error(request, str(refusal))
-                return HttpResponseRedirect(request.path)
-            return self.done(request, str(_("Approved.") if approve else _("Rejected.")), obj)
+                return HttpResponseRedirect(request.get_full_path())
+            return _go_to_next(request, decided)
 
-        unmasked = may_see_unmasked(obj, actor)
-        context = call_context(request, obj, unmasked=unmasked)
-        context |= {
+        unmasked, standing = may_see_unmasked(obj, actor), quorum.standing(obj)
+        details = ticket_details.of_call(request, obj, unmasked=unmasked)
+        details |= {
             "unmasked": unmasked,
+            "named_user": _named_user(obj, details["call"]),
+            "standing": standing,
             "shortfall": quorum.ticket_shortfall(obj),
             "votes": [
                 (v, v.comment if unmasked else mask_text(v.comment)) for v in obj.votes.all()
             ],
             "decision_error": decision_error(obj, actor),
+            "denied_message": actions.denied_message(),
             "reason": ticket_reasons.sentence(obj, by_user=False),
             "origins": ticket_reasons.label_origins(obj, actor.restrict(CallRecord.objects.all())),
-            "earlier_calls": _earlier_calls(obj, context["call"], actor),
         }
-        return self.form_page(request, form, vote, obj, "ticket", **context)
+        if "X-Refresh" not in request.headers:
+            details["earlier_calls"] = earlier_calls.of_ticket(obj, details["call"], actor)
+        return self.form_page(request, form, vote, obj, "ticket", **details)
 
 
-def call_context(request: HttpRequest, ticket: Ticket, *, unmasked: bool) -> dict[str, Any]:
-    """What an approver, and a person who confirms their own call, are shown of that call."""
-    config, calls = current_config(), Call.objects.defer("encrypted_arguments", "encrypted_outcome")
-    call = get_object_or_404(calls, pk=ticket.pk)
-    tool = config.catalogue.tools.get(ticket.capability)
-    # The titles of another schema could give an argument another meaning.
-    spec = tool.spec if tool and tool.terms == call.terms else None
-    obstacle = waiting.obstacle(config, call) if ticket.state == TicketState.OPEN else None
-    context: dict[str, Any] = {
-        "ticket": ticket,
-        "description": spec and spec.description,
-        "superseded": obstacle == Code.SUPERSEDED,
-        "denied": obstacle == Code.DENIED and actions.denied_message(),
-        "call": call,
-        "ending": CALL_STATUS_TEXTS[State(call.state)],
-        "identical": _identical_calls(call),
-    }
-    # The arguments never change and may be large, so a page that refreshes itself omits them.
-    if "X-Refresh" not in request.headers:
-        shown = ticket.arguments() if unmasked else call.record["input_args"]
-        context["rows"] = arguments.rows(shown, spec.input_schema if spec else {})
-    return context
+def _found(request: HttpRequest, show: str) -> QuerySet[Ticket]:
+    try:
+        return find_tickets(actor_of(request), show, request.GET.get("q", ""))
+    except ConfigError as error:
+        messages.error(request, str(error))
+        return Ticket.objects.none()
 
 
-def _identical_calls(call: Call) -> dict[str, Any]:
-    """The stored calls with the same owner, capability and arguments."""
-    identical = Call.objects.filter(fingerprint=call.fingerprint or "").exclude(pk=call.pk)
-    latest = identical.only("state", "created_at")[:MAX_IDENTICAL]
-    ran = identical.filter(MAY_APPLY).exclude(state=State.AWAITING_APPROVAL)
-    return {"latest": latest, "ran": ran.count()}
+def _inbox_rows(tickets: list[Ticket]) -> list[InboxRow]:
+    config = current_config()
+    columns = "agent_id", "agent_name", "capability", "terms", "interface"
+    calls = Call.objects.only(*columns).in_bulk([ticket.pk for ticket in tickets])
+
+    def row(ticket: Ticket, call: Call) -> InboxRow:
+        spec = ticket_details.accepted_spec(config, call)
+        fixed, schema = (spec.fixed, spec.input_schema) if spec else ({}, {})
+        given = {k: v for k, v in (ticket.masked_arguments or {}).items() if k not in fixed}
+        key_arguments = arguments.key_rows(given, schema, arguments.files_in(given, ticket.owner))
+        is_stopped = ticket.state == TicketState.OPEN and not store.enabled_agent(config, call)
+        return InboxRow(ticket, _named_user(ticket, call), key_arguments, is_stopped)
+
+    return [row(ticket, calls[ticket.pk]) for ticket in tickets if ticket.pk in calls]
 
 
-def _earlier_calls(ticket: Ticket, call: Call, actor: Actor) -> dict[str, Any]:
-    """The trace's and the session's earlier calls, with whether the actor may read each one."""
-    before = CallRecord.objects.filter(timestamp__lte=ticket.created_at)
-    session = before.filter(session_key=call.record.get("session_key") or "").order_by("-timestamp")
-    # A call may have several rows, so more are read than are shown.
-    in_session = Q(pk__in=list(session.values_list("pk", flat=True)[: 4 * MAX_STEPS]))
-    before = before.filter(Q(trace_id=ticket.trace_id) | in_session)
-    readable = actor.restrict(before)
-    # An agent picks its own trace id, so the id alone does not open others' calls to an approver.
-    chain = store.restrictions(call).chain
-    same_tenant = Q(tenant=ticket.tenant) | Q(tenant=None)  # Release 0.1.0 logged no tenant.
-    in_chain = Q(call_id__in=chain.calls if chain else ())
-    related = Q(same_tenant, agent_name=ticket.agent_name) | in_chain | in_session
-    shown = before.filter(related | Q(pk__in=readable.values("pk"))).exclude(call_id=call.pk)
-    latest_rows = shown.order_by("-timestamp", "call_id", "-pk").distinct("timestamp", "call_id")
-    rows = list(latest_rows[: MAX_STEPS + 1])
-    opened = set(readable.filter(pk__in=[row.pk for row in rows]).values_list("pk", flat=True))
-    steps = [(row, row.pk in opened) for row in reversed(rows[:MAX_STEPS])]
-    return {"steps": steps, "has_earlier": len(rows) > MAX_STEPS}
+def _named_user(ticket: Ticket, call: Call) -> str:
+    """A trial's hint is the name of the person who is logged in, so it is verified too."""
+    name = ticket.user or ticket.user_hint
+    return name and display.user_name(name, bool(ticket.user) or call.interface == TRIAL)
+
+
+def _go_to_next(request: HttpRequest, decided: Ticket) -> HttpResponse:
+    """Open the ticket below this one in the inbox, within the same search, if one still waits."""
+    said = {
+        TicketState.APPROVED: _("Approved."),
+        TicketState.REJECTED: _("Rejected."),
+        TicketState.OPEN: _("Your approval is recorded. The call still waits for someone else."),
+    }[TicketState(decided.state)]
+    waiting = _found(request, WAITING).only("pk")
+    following = waiting.filter(created_at__lte=decided.created_at).first() or waiting.first()
+    if following is None:
+        messages.success(request, said)
+        return HttpResponseRedirect(request.get_full_path())
+    back = display.link(url_of(Ticket, "change", decided.pk), _("See the previous one"))
+    messages.success(request, format_html("{} {} {}", said, _("This is the next ticket."), back))
+    search = f"?{urlencode({'q': request.GET['q']})}" if request.GET.get("q") else ""
+    return HttpResponseRedirect(url_of(Ticket, "change", following.pk) + search)
+
+
+def _download(request: HttpRequest, ticket: Ticket) -> HttpResponse:
+    """A file in the ticket's arguments, for someone who may see those unmasked."""
+    if not may_see_unmasked(ticket, actor := actor_of(request)):
+        raise Forbidden
+    files = arguments.files_in(ticket.arguments(), ticket.owner)
+    if (blob := files.get(request.GET.get("reference", ""))) is None:
+        raise Http404
+    record_event(actor, "file.read", blob.id, ticket=str(ticket.pk))
+    return download(blob)  # type: ignore[return-value]

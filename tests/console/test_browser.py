@@ -276,8 +276,8 @@ def test_an_operator_uploads_a_description_and_ticks_one_operation(log_in, world
 
 
 def test_an_approver_switches_to_chinese_logs_in_and_decides_in_the_dark(page, world):
-    reply = world.call(refund := world.write(sensitive=True))
-    person = create_person(world.name, PASSWORD, ["approvers"], actor=TESTER)
+    reply = world.call(refund := world.write(approval={"groups": world.name}))
+    person = create_person(world.name, PASSWORD, [world.name], actor=TESTER)
     page.emulate_media(color_scheme="dark")
     page.goto(world.gateway.url)
     page.get_by_role("button", name="简体中文").click()
