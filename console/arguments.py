@@ -51,7 +51,7 @@ def rows(value: Any, schema: Schema, files: Files | None = None) -> list[Row]:
     # A file inside a row of JSON gets a row of its own.
     found += [Row("", value=one) for one in sorted(files.keys() - {row.value for row in found})]
     return [
-        replace(row, is_file=True, file=files[row.value]) if row.value in files else row
+        replace(row, is_file=True, file=files[text]) if (text := row.value or "") in files else row
         for row in found
     ]
 

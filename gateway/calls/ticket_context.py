@@ -92,7 +92,7 @@ def _is_unrestricted(checks: CheckResult) -> bool:
 def _reason(error: Error) -> str:
     """An error's own message is written for a model, and is always in English."""
     if status := error.details.get("upstream_status"):
-        return _("The service answered with status %s.") % status
+        return _("The service answered with status %s.") % str(status)
     match error.code:
         case Code.NOT_FOUND:
             return _("The read does not exist, is switched off, or is not a read.")
