@@ -36,7 +36,6 @@ class PersonActor(Actor):
         return any(self.user.has_perm(f"{meta.app_label}.{v}_{meta.model_name}") for v in verbs)
 
     def may_some(self, verb: str, model: type[Model]) -> bool:
-        """Whether the person has this right everywhere, or through a team on some connector."""
         return self.may(verb, model) or team_rights.connectors_for(self.user, verb, model).exists()
 
     def restrict(self, rows: QuerySet[Row], verb: str = "view") -> QuerySet[Row]:

@@ -123,9 +123,10 @@ def set_second_factor(group: Group, *, required: bool, actor: Actor) -> None:
 
 def rights_of(group: Group) -> dict[Right, list[str]]:
     """For each right, the names of the connectors on which the group holds it."""
-    held = set(group.groupobjectpermission_set.values_list("permission__codename", "object_pk"))
-    connectors = list(Connector.objects.values_list("pk", "name"))
-    return {right: [name for pk, name in connectors if (right, str(pk)) in held] for right in Right}
+    rows = group.groupobjectpermission_set.values_list("permission__codename", "object_pk")
+    held = {(right, int(pk)) for right, pk in rows}
+    connectors = Connector.objects.filter(pk__in={pk for _, pk in held}).values_list("pk", "name")
+    return {right: [name for pk, name in connectors if (right, pk) in held] for right in Right}
 
 
 def set_rights(group: Group, rights: Mapping[Right, Iterable[str]], *, actor: Actor) -> None:

@@ -37,7 +37,7 @@ def is_name_taken(name: str) -> bool:
 
 def create_person(
     name: str,
-    password: str,
+    password: str | None,
     groups: Iterable[str] = (),
     superuser: bool = False,
     *,
@@ -147,9 +147,11 @@ def _validate(person: User) -> None:
         raise ConfigError(" ".join(error.messages), (place,)) from None
 
 
-def _set_password(person: User, password: str) -> None:
+def _set_password(person: User, password: str | None) -> None:
+    """With None, no password is accepted for the person."""
     try:
-        validate_password(password, person)
+        if password is not None:
+            validate_password(password, person)
     except ValidationError as error:
         raise ConfigError(" ".join(error.messages), ("password",)) from None
     person.set_password(password)

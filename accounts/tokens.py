@@ -89,6 +89,11 @@ def find_token(text: str) -> PersonalToken | None:
     return tokens.filter(digest=_digest(text)).first()
 
 
+def tokens_of(person: User) -> list[tuple[PersonalToken, str | None]]:
+    """Each of the person's tokens, with the reason if it cannot be used."""
+    return [(token, why_unusable(token)) for token in person.tokens.all()]
+
+
 def why_unusable(token: PersonalToken) -> str | None:
     person = token.person
     if token.expires_at <= timezone.now():

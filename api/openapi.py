@@ -1,10 +1,14 @@
 """Describing the endpoints to drf-spectacular, from the types that read and write their JSON."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from http import HTTPStatus
 from typing import Any, Literal, TypeVar
 
 import msgspec
+from django.utils import translation
+from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, OpenApiResponse, extend_schema
 
 from gateway.outcomes import Code, Outcome
@@ -19,6 +23,7 @@ LISTING_ERRORS = dict.fromkeys([400, 401, 403, 503], Outcome)
 
 _REFERENCE = "#/components/schemas/{name}"
 _CREDENTIALS = {"bearer": "An agent's key, or a token.", "personalToken": "A personal token."}
+_generating = threading.Lock()
 _types: set[type] = set()
 
 
@@ -64,6 +69,20 @@ def operation(
         responses=responses,
     )
     return (lambda view: describe(allow_anonymous(view))) if public else describe
+
+
+class CachedGenerator(SchemaGenerator):
+    """Anyone may ask for the description, which is slow to make, so a process makes it once."""
+
+    def get_schema(self, request: Any = None, public: bool = False) -> Any:
+        with _generating:
+            return _description()
+
+
+@cache
+def _description() -> Any:
+    with translation.override("en"):
+        return SchemaGenerator().get_schema(public=True)  # type: ignore[no-untyped-call]
 
 
 def allow_anonymous(view: View) -> View:

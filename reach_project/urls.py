@@ -4,6 +4,8 @@ from django.urls import include, path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
+from api.openapi import CachedGenerator
+
 urlpatterns = [
     path("", include("api.urls")),
     path("", RedirectView.as_view(pattern_name="admin:index")),
@@ -12,6 +14,10 @@ urlpatterns = [
     path("", include("console.login.urls")),
     path("admin/", include("console.urls")),
     path("api/v1/", include("api.operator.urls")),
-    path("openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
+    path(
+        "openapi.json",
+        SpectacularJSONAPIView.as_view(generator_class=CachedGenerator),
+        name="schema",
+    ),
     path("docs", SpectacularSwaggerSplitView.as_view(url_name="schema")),
 ]

@@ -72,6 +72,12 @@ def usable_connectors(actor: Actor, verb: str, model: type[Named]) -> QuerySet[C
     return connectors if actor.may(verb, model) else actor.restrict(connectors, "manage")
 
 
+def visible_recipients(actor: Actor) -> QuerySet[Connector]:
+    """The connectors that the actor is shown among those that have a secret."""
+    connectors = Connector.objects.all()
+    return connectors if actor.may("view", Secret) else actor.restrict(connectors, "read")
+
+
 def save_entry(
     model: type[Kind],
     entry: Mapping[str, Any],
@@ -120,7 +126,7 @@ def save_entries(
             actor.check_entries(model, beyond_permissions)
         for spec, old in revisions:
             _check_version(spec.name, stored.get(spec.name), versions.get(spec.name))
-            if manifest is None or not actor.has_host_access:
+            if not actor.has_host_access:
                 host_access.check(old, model, spec)
         changes = [_revise(old or model(), spec, manifest) for spec, old in revisions]
         _save(model, [(c.target, c.before) for c in changes if c.verb != "keep"], actor)

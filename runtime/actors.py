@@ -53,6 +53,10 @@ class Actor(ABC):
     def may(self, verb: str, model: type[Model]) -> bool:
         """Whether the actor has this right on every object of the model."""
 
+    def may_some(self, verb: str, model: type[Model]) -> bool:
+        """Whether the actor has this right everywhere, or through a team on some connector."""
+        return self.may(verb, model)
+
     def restrict(self, rows: QuerySet[Row], verb: str = "view") -> QuerySet[Row]:
         """Keep the rows on which the actor has this right."""
         return rows if self.may(verb, rows.model) else rows.none()

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.http import HttpRequest
 from rest_framework import serializers
 from rest_framework.negotiation import DefaultContentNegotiation
-from rest_framework.parsers import JSONParser
+from rest_framework.parsers import BaseParser
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.views import APIView
@@ -24,8 +24,10 @@ from runtime.errors import ConfigError, ConfigErrors
 from runtime.specs import unknown_key
 
 
-class ObjectParser(JSONParser):
+class ObjectParser(BaseParser):
     """Reads a JSON object, within the limits on size and depth."""
+
+    media_type = "application/json"
 
     def parse(self, stream: IO[Any], media_type: Any = None, parser_context: Any = None) -> Any:
         limit = parser_context["view"].max_body_bytes()
@@ -47,6 +49,10 @@ class AlwaysJson(DefaultContentNegotiation):
         return renderers[0], renderers[0].media_type
 
 
+class MergePatchParser(ObjectParser):
+    media_type = "application/merge-patch+json"
+
+
 class StrictSerializer(serializers.Serializer[Any]):
     """Refuses an unknown key, since ignoring a misspelt one could give more than was meant."""
 
@@ -62,7 +68,7 @@ class OperatorView(APIView):
 
     authentication_classes = [PersonalTokenAuthentication]
     permission_classes = [HasScope]
-    parser_classes = [ObjectParser]
+    parser_classes = [ObjectParser, MergePatchParser]
     content_negotiation_class: Any = AlwaysJson
     metadata_class = None
     schema = OperatorSchema()

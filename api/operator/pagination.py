@@ -21,7 +21,6 @@ class CursorPagination(pagination.CursorPagination):
     DRF's own cursor has an offset in place of the key, and loops if over 1,000 rows are tied.
     """
 
-    page_size = 100
     max_page_size = 1000
     page_size_query_param = "limit"
 
@@ -30,7 +29,7 @@ class CursorPagination(pagination.CursorPagination):
         rows = queryset.order_by(view.ordering, "-pk" if is_descending else "pk")
         if cursor := request.query_params.get(self.cursor_query_param):
             rows = _after(rows, cursor, column, is_descending)
-        size = self.get_page_size(request) or self.page_size
+        size = self.get_page_size(request) or view.page_size
         page, self._next = list(rows[: size + 1]), None
         if len(page) > size:
             last = page[size - 1]

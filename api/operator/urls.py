@@ -8,6 +8,7 @@ from rest_framework.request import Request
 from rest_framework.routers import SimpleRouter
 
 from api.operator import importing, manifests, me, simulation
+from api.operator import entries, keys, logs, me, people, secrets, tickets
 from api.operator.base import OperatorView
 
 
@@ -18,7 +19,29 @@ class UnknownPath(OperatorView):
         raise NotFound("There is nothing here. Each path ends with '/', and /docs lists them.")
 
 
+RESOURCES = {
+    "connectors": entries.Connectors,
+    "capabilities": entries.Capabilities,
+    "agents": entries.Agents,
+    "rules": entries.Rules,
+    "routes": entries.Routes,
+    "channels": entries.Channels,
+    "hooks": entries.Hooks,
+    "identity-providers": entries.IdentityProviders,
+    "keys": keys.Keys,
+    "grants": keys.Grants,
+    "secrets": secrets.Secrets,
+    "users": people.Users,
+    "groups": people.Groups,
+    "tickets": tickets.Tickets,
+    "calls": logs.Calls,
+    "events": logs.Events,
+    "unknown-outcomes": logs.UnknownOutcomes,
+}
+
 router = SimpleRouter()
+for prefix, resource in RESOURCES.items():
+    router.register(prefix, resource, basename=prefix)
 
 app_name = "operator"
 urlpatterns = [

@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 
 from accounts.connected.actions import disconnect
 from accounts.memberships import groups_of_blocking
+from accounts.tokens import revoke_token, tokens_of
 from acl.allowances import end_allowance
 from acl.callers import CLIENT_PREFIX, Caller, CompiledAgent, SignIn, TokenRestrictions
 from acl.sign_in.actions import agents_for, end_connection
@@ -51,6 +52,7 @@ def page(request: HttpRequest) -> HttpResponse:
         accounts=accounts.items(),
         connectable=sorted(connectable - connected),
         allowances=person.allowances.select_related("agent", "connector"),
+        tokens=tokens_of(person),
         tickets=tickets_to_confirm(actor_of(request)),
         sessions=_sessions(person, config, client_names),
         **_calls(request, person, client_names),
@@ -63,6 +65,7 @@ def _end(request: HttpRequest, person: User) -> None:
         "client": (person.client_connections, end_connection, _("That client is disconnected.")),
         "account": (person.connected_accounts, disconnect, _("That account is disconnected.")),
         "allowance": (person.allowances, end_allowance, _("That allowance has ended.")),
+        "token": (person.tokens, revoke_token, _("That token is revoked.")),
     }
     for kind, (rows, end, message) in kinds.items():
         if kind in request.POST:

@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from console.me import confirm, connect, consent, files, home, security
+from console.me import confirm, connect, consent, files, home, security, tokens
 
 app_name = "me"
 urlpatterns = [
@@ -16,4 +16,5 @@ urlpatterns = [
     path("me/files/<reference>/", files.page, name="file"),
     path("me/files/<reference>/download", files.content, name="download"),
     path("me/security/", security.page, name="security"),
+    path("me/tokens/", tokens.page, name="tokens"),
 ]

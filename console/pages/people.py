@@ -13,7 +13,7 @@ from django.urls import URLPattern
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from accounts import groups, people, second_factors
+from accounts import groups, people, second_factors, tokens
 from accounts.providers.actions import link, unlink
 from accounts.providers.models import IdentityProvider, identity_of, valid_until
 from accounts.team_rights import Right
@@ -166,6 +166,11 @@ class PersonAdmin(ConsoleAdmin):
         if "remove_factors" in request.POST:
             second_factors.remove_all(obj, actor=actor_of(request))
             return self.done(request, _("Saved %s.") % obj, obj)
+        if "token" in request.POST:
+            for token in obj.tokens.all():
+                if token.pk == request.POST["token"]:
+                    tokens.revoke_token(token, actor=actor_of(request))
+            return self.done(request, str(_("That token is revoked.")), obj)
         if "unlock" in request.POST:
             people.lift_lockout(obj, actor=actor_of(request))
             return self.done(request, _("%s can log in again.") % obj, obj)
@@ -182,6 +187,7 @@ class PersonAdmin(ConsoleAdmin):
             "is_paused": valid_until(obj) <= time.time(),
             "has_providers": IdentityProvider.objects.exists(),
             "factors": second_factors.factors_of(obj).count(),
+            "tokens": tokens.tokens_of(obj),
             "lockouts": people.lockouts_of(obj),
         }
         return self.form_page(request, form, save, obj, "person", **logins)

@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from console.forms.base import ConsoleForm, SecretField
 from console.pages.base import ConsoleAdmin, actor_of, posted
-from registry.actions import remove_secret, set_secret, usable_connectors
+from registry.actions import remove_secret, set_secret, usable_connectors, visible_recipients
 from registry.models import Connector, Secret
 
 
@@ -36,8 +36,7 @@ class SecretAdmin(ConsoleAdmin):
     search_fields = ["name", "origin"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        actor, connectors = actor_of(request), Connector.objects.all()
-        shown = connectors if actor.may("view", Secret) else actor.restrict(connectors, "read")
+        shown = visible_recipients(actor_of(request))
         return super().get_queryset(request).prefetch_related(Prefetch("connectors", shown))
 
     def add_page(self, request: HttpRequest) -> HttpResponse:

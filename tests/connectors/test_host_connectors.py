@@ -5,12 +5,12 @@ import pytest
 from registry.actions import save_entry
 from registry.models import Capability, Connector
 from runtime.errors import ConfigError
-from tests.harness import TESTER
+from tests.harness.operator import console_superuser
 from tests.harness.servers import capability, connect
 
 
 def in_console(model, **entry):
-    return save_entry(model, entry, actor=TESTER, manifest=None)
+    return save_entry(model, entry, actor=console_superuser(), manifest=None)
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from runtime.errors import ConfigError
 from tests.harness import HANG, RESET, TESTER, Reply, eventually, free_port
 from tests.harness.installation import ROOT
 from tests.harness.mcp import EVENTS, ScriptedServer, connect, events, offer, reply_to, text
+from tests.harness.operator import console_superuser
 from tests.harness.requirements import require_program
 from tests.harness.verdicts import verdict
 from tests.harness.world import error
@@ -355,7 +356,7 @@ asyncio.run(main())
 def test_the_console_cannot_add_a_command(world):
     entry = {"name": f"{world.name}_b", "type": "mcp", "command": CHILD}
     with pytest.raises(ConfigError, match="only by a manifest"):
-        save_entry(Connector, entry, actor=TESTER, manifest=None)
+        save_entry(Connector, entry, actor=console_superuser(), manifest=None)
 
 
 def test_the_official_server_is_called_statelessly_with_its_routing_headers(world, official):

@@ -10,7 +10,7 @@ from registry.actions import save_entry
 from registry.models import Connector
 from registry.specs import capability_spec
 from runtime.errors import ConfigError
-from tests.harness import TESTER
+from tests.harness.operator import console_superuser
 from tests.harness.servers import capability, connect
 from tests.harness.verdicts import verdict
 from tests.harness.world import error
@@ -81,4 +81,4 @@ def test_a_plug_in_is_found_by_its_entry_point(plug_in):
 def test_the_console_cannot_add_a_plug_in(world, plug_in):
     entry = {"name": f"{world.name}_new", "type": plug_in, "greeting": "Hello"}
     with pytest.raises(ConfigError, match="manifest"):
-        save_entry(Connector, entry, actor=TESTER, manifest=None)
+        save_entry(Connector, entry, actor=console_superuser(), manifest=None)

@@ -1,8 +1,16 @@
 """A client of the operator API."""
 
+from django.contrib.auth.models import User
+
+from accounts.actors import PersonActor
 from accounts.models import Scope
 from accounts.tokens import create_token
 from runtime.actors import GATEWAY
+
+
+def console_superuser():
+    """An actor with every right, and no access to the host."""
+    return PersonActor(User(username="tester", is_superuser=True))
 
 
 class Operator:
@@ -23,6 +31,15 @@ class Operator:
 
     def post(self, path, /, **body):
         return self.request("POST", path, json=body)
+
+    def put(self, path, /, **body):
+        return self.request("PUT", path, json=body)
+
+    def patch(self, path, /, **body):
+        return self.request("PATCH", path, json=body)
+
+    def delete(self, path):
+        return self.request("DELETE", path)
 
     def all(self, path, /, **params):
         """Every row of a list, from all its pages."""

@@ -1,0 +1,140 @@
+"""`keys/` and `grants/`: agents' keys and temporary roles."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import forms
+from django.db.models import QuerySet
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from acl import actions
+from acl.models import Agent, Grant, Key
+from api.operator.base import StrictSerializer
+from api.operator.filters import ExactFilter
+from api.operator.viewsets import Resource
+from registry.actions import config_transaction, find
+from runtime.errors import ConfigError
+
+MAX_OVERLAP = timedelta(days=36_500)
+MAX_GRANT = timedelta(days=365)
+
+
+class AgentFilter(ExactFilter):
+    lookups = {"agent": "agent__name"}
+
+    agent = forms.CharField(label="The agent's name", required=False)
+
+
+class KeySerializer(StrictSerializer):
+    id = serializers.CharField(read_only=True)
+    agent = serializers.CharField()
+    state = serializers.ChoiceField(["active", "expired", "revoked"], read_only=True)
+    created_at = serializers.DateTimeField(read_only=True)
+    expires_at = serializers.DateTimeField(default=None, allow_null=True, help_text="Null: never.")
+    revoked_at = serializers.DateTimeField(read_only=True, allow_null=True)
+    last_used_at = serializers.DateTimeField(read_only=True, allow_null=True)
+
+    def validate_expires_at(self, moment: datetime | None) -> datetime | None:
+        if moment and moment <= timezone.now():
+            raise serializers.ValidationError("Choose a time in the future.")
+        return moment
+
+
+class NewKeySerializer(KeySerializer):
+    key = serializers.CharField(read_only=True, help_text="It is never shown again.")
+
+
+class RotationSerializer(StrictSerializer):
+    agent = serializers.CharField()
+    overlap = serializers.FloatField(
+        default=3600,
+        min_value=0,
+        max_value=MAX_OVERLAP.total_seconds(),
+        help_text="For how many seconds the agent's other keys go on working.",
+    )
+
+
+class GrantSerializer(StrictSerializer):
+    id = serializers.IntegerField(read_only=True)
+    agent = serializers.CharField()
+    role = serializers.CharField()
+    session_id = serializers.CharField(
+        default="", allow_blank=True, trim_whitespace=False, help_text="Empty: every session."
+    )
+    expires_at = serializers.DateTimeField()
+    reason = serializers.CharField(allow_blank=True)
+    granted_by = serializers.CharField(read_only=True)
+    granted_at = serializers.DateTimeField(read_only=True)
+
+
+class AgentsResource(Resource):
+    filter_form = AgentFilter
+    lookup_url_kwarg = "id"
+
+    def get_queryset(self) -> QuerySet[Any]:
+        return super().get_queryset().select_related("agent")
+
+
+class Keys(AgentsResource):
+    model = Key
+    serializer_class = KeySerializer
+    ordering = "created_at"
+    search_fields = ["id", "agent__name"]
+
+    @extend_schema(responses={201: NewKeySerializer})
+    def create(self, request: Request) -> Response:
+        """Create a key for an agent."""
+        terms = self.validated(KeySerializer)
+        with config_transaction():
+            agent = find(Agent, terms.pop("agent"))
+            return _new_key(*actions.create_key(agent, **terms, actor=self.actor))
+
+    @extend_schema(request=RotationSerializer, responses={201: NewKeySerializer})
+    @action(detail=False, methods=["post"])
+    def rotate(self, request: Request) -> Response:
+        """Create a key, and let the agent's others expire."""
+        self.actor.require("add", Key)
+        terms = self.validated(RotationSerializer)
+        with config_transaction():
+            agent, overlap = find(Agent, terms["agent"]), timedelta(seconds=terms["overlap"])
+            return _new_key(*actions.rotate_keys(agent, overlap, actor=self.actor))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def revoke(self, request: Request, **_path: str) -> Response:
+        """Revoke a key."""
+        actions.revoke_key(self.get_object(), actor=self.actor)
+        return self.retrieve(request)
+
+
+def _new_key(key: Key, text: str) -> Response:
+    return Response({**KeySerializer(key).data, "key": text}, 201)
+
+
+class Grants(AgentsResource):
+    model = Grant
+    serializer_class = GrantSerializer
+    ordering = "-granted_at"
+    search_fields = ["role", "agent__name", "reason"]
+    lookup_value_regex = "[0-9]{1,18}"
+
+    def create(self, request: Request) -> Response:
+        """Give an agent a role for a time."""
+        terms = self.validated(GrantSerializer)
+        if not self.is_local and terms["expires_at"] > timezone.now() + MAX_GRANT:
+            raise ConfigError("A temporary role lasts a year at most.", ("expires_at",))
+        with config_transaction():
+            grant = actions.grant_role(find(Agent, terms.pop("agent")), **terms, actor=self.actor)
+        return self.reply(grant, 201)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def end(self, request: Request, **_path: str) -> Response:
+        """End a temporary role now."""
+        actions.end_grant(self.get_object(), actor=self.actor)
+        return self.retrieve(request)
