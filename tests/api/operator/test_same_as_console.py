@@ -18,7 +18,7 @@ from audit.models import CallRecord, Event
 from console.navigation import url_of
 from gateway.models import Call
 from gateway.remote_agents.models import Route
-from registry.actions import set_secret
+from registry.actions import remove_all, set_secret
 from registry.models import Capability, ConfigObject, Connector, Secret
 from tests.harness import RESET, TESTER
 from tests.harness.console import Visitor, page
@@ -139,9 +139,9 @@ class Comparison:
 
     def changes(self, label, make, in_console, in_api):
         """A change was made if the log has a new event of this person's."""
-        events = Event.objects.filter(actor=self.visitor.name)
+        events, target = Event.objects.filter(actor=self.visitor.name), make()
         for results, attempt in ((self.in_console, in_console), (self.in_api, in_api)):
-            target, before = make(), events.count()
+            target, before = make() if self.in_console.get(label) else target, events.count()
             assert attempt(target).status_code < 500
             results[label] = events.count() > before
 
@@ -226,9 +226,9 @@ def test_the_api_allows_exactly_what_the_console_does(gateway, world, upstream, 
             comparison.reads(whose, things.connector() if model is Connector else things.new(model))
             if model not in (CallRecord, Event):
                 compare_changes(comparison, whose, things, model)
+        if model in (Channel, Hook, IdentityProvider):  # Left behind, they would slow other tests.
+            remove_all(model, model.objects.filter(name__startswith=other.world.name), actor=TESTER)
 
-    for leftover in (IdentityProvider, Channel):
-        leftover.objects.filter(name__startswith=other.world.name).delete()
     results, (allowed, refused) = comparison.in_api, PEOPLE[kind]
     assert results == comparison.in_console
     assert results[allowed] if allowed else not any(results.values())
