@@ -15,6 +15,7 @@ from api.operator.errors import ErrorReplySerializer
 from approvals.notifications.specs import TYPES as CHANNEL_TYPES
 from connectors.base import connector_types
 from gateway.remote_agents.specs import RouteSpec
+from manifests.schema import spec_schema
 from registry.models import ConfigObject
 from registry.specs import capability_spec, connector_spec
 
@@ -78,8 +79,6 @@ class EntryExtension(OpenApiSerializerExtension):  # type: ignore[no-untyped-cal
         return f"{auto_schema.view.model.__name__}Entry"
 
     def map_serializer(self, auto_schema: Any, direction: Any) -> dict[str, Any]:
-        from manifests.schema import spec_schema
-
         schemas = [spec_schema(spec) for spec in _specs(auto_schema.view.model.__name__)]
         if auto_schema.method == "PATCH" and direction == "request":
             keys = {key for schema in schemas for key in schema["properties"]}

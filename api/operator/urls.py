@@ -7,8 +7,18 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.routers import SimpleRouter
 
-from api.operator import importing, manifests, me, simulation
-from api.operator import entries, keys, logs, me, people, secrets, tickets
+from api.operator import (
+    entries,
+    importing,
+    keys,
+    logs,
+    manifests,
+    me,
+    people,
+    secrets,
+    simulation,
+    tickets,
+)
 from api.operator.base import OperatorView
 
 

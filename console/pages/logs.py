@@ -9,27 +9,24 @@ A trace is drawn at `url_of(CallRecord, "trace")`, with `id`, and a session at
 `url_of(CallRecord, "session")`, with `key`.
 """
 
-from collections.abc import AsyncIterator, Iterator
 from typing import Any, ClassVar
 
-from asgiref.sync import sync_to_async
 from django import forms
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 from django.urls import URLPattern
-from django.utils import timezone
 from django.utils.html import format_html
-from django.utils.http import content_disposition_header
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_GET
 from unfold.paginator import InfinitePaginator
 
-from audit.export import Format, export
+from audit import downloads
+from audit.export import Format
 from audit.filters import EventFilter, LogFilter, TimeField
 from audit.models import CallRecord, Event, Status
 from audit.verification import seal_state
@@ -42,11 +39,6 @@ from console.time_zones import LocalTimeInput
 from gateway.calls.log import CallFilter, current_calls
 from gateway.models import Call
 from runtime.actors import Actor
-
-_MEDIA_TYPES: dict[Format, str] = {
-    "jsonl": "application/x-ndjson",
-    "csv": "text/csv; charset=utf-8",
-}
 
 
 class SessionQuery(forms.Form):
@@ -79,7 +71,9 @@ class LogAdmin(ConsoleAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         download = require_GET(self.download)
-        exports = (self.url(f"{form}/", form, download, form=form) for form in _MEDIA_TYPES)
+        exports = (
+            self.url(f"{form}/", form, download, form=form) for form in downloads.MEDIA_TYPES
+        )
         return [*exports, *super().get_urls()]
 
     def listed(self, request: HttpRequest) -> QuerySet[Any]:
@@ -96,15 +90,7 @@ class LogAdmin(ConsoleAdmin):
         rows, chosen = self.listed(request), self.filter_form(request.GET)
         if not chosen.is_valid():
             return redirect(f"{url_of(self.model)}?{request.GET.urlencode()}")
-        filters = {name: str(value) for name, value in chosen.cleaned_data.items() if value}
-        rows = rows.filter(chosen.condition())
-        chunks = export(rows, form, actor=actor_of(request), filter=filters)
-        name = f"{self.opts.model_name}-{timezone.now():%Y%m%dT%H%M%SZ}.{form}"
-        return StreamingHttpResponse(
-            _stream(chunks),
-            content_type=_MEDIA_TYPES[form],
-            headers={"Content-Disposition": content_disposition_header(True, name)},
-        )
+        return downloads.download(request, rows, chosen, form, actor=actor_of(request))
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
         try:  # A forged row may have the id of another, and Django's lookup would then fail.
@@ -239,12 +225,6 @@ class EventLogAdmin(LogAdmin):
     def changed(self, event: Event) -> str:
         keys = changes.keys(event.details.get("before"), event.details.get("after"))
         return _short(", ".join(keys))
-
-
-async def _stream(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    """Under ASGI, Django would read an ordinary iterator whole before sending any of it."""
-    while chunk := await sync_to_async(lambda: next(chunks, b""))():
-        yield chunk
 
 
 def _short(text: str) -> str:
