@@ -6,6 +6,7 @@ from typing import Any, Self
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from acl.callers import Owner
 from acl.hooks.specs import HookSpec
@@ -47,8 +48,8 @@ class HookSecret(EntrySecret):
 
 
 def no_hook(name: str, known: Iterable[str]) -> ConfigError:
-    fix = did_you_mean(name, known) or " Add it first."
-    return ConfigError(f"There is no hook '{name}'.{fix}", ("hook",))
+    fix = did_you_mean(name, known) or " " + _("Add it first.")
+    return ConfigError(_("There is no hook '%s'.") % name + fix, ("hook",))
 
 
 class Rule(ConfigObject):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
+from django.utils.translation import gettext as _
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictStr, model_validator
 
 from connectors.base import Effect
@@ -108,15 +109,19 @@ class RuleSpec(Entry):
     def _has_an_effect(self) -> Self:
         given = list(self.controls)
         if given and not self.match:
-            raise FieldError(f"Name the capabilities for '{given[0]}' in 'match'.", (given[0],))
+            raise FieldError(
+                _("Name the capabilities for '%s' in 'match'.") % given[0], (given[0],)
+            )
         if self.match and not given:
-            raise FieldError(f"'match' needs one of: {', '.join(MATCH_KEYS)}.", ("match",))
+            raise FieldError(_("'match' needs one of: %s.") % ", ".join(MATCH_KEYS), ("match",))
         if not (self.allow or self.deny or self.match):
-            raise FieldError("A rule needs an 'allow', a 'deny' or a 'match'.", ("allow",))
+            raise FieldError(_("A rule needs an 'allow', a 'deny' or a 'match'."), ("allow",))
         if self.effect and not self.allow:
-            raise FieldError("'effect' confines an allow, and this rule has none.", ("effect",))
+            raise FieldError(_("'effect' confines an allow, and this rule has none."), ("effect",))
         if self.require_approval and self.waive_approval:
-            raise FieldError("A rule cannot both require and waive approval.", ("waive_approval",))
+            raise FieldError(
+                _("A rule cannot both require and waive approval."), ("waive_approval",)
+            )
         only_labels = given == ["label"] and not (self.allow or self.deny)
         if self.when and reads_result(self.when) and not only_labels:
             raise FieldError(RESULT_IS_FOR_LABELS, ("when",))

@@ -9,6 +9,7 @@ from django.db import transaction
 from gateway.actions import collect_warnings
 from gateway.simulation.replay import load_draft
 from gateway.snapshot import Snapshot
+from gateway.validation.warnings import find_warnings
 from manifests import rights
 from manifests.adoption import Adoptions, find_adoptions
 from manifests.error_report import Location
@@ -16,7 +17,6 @@ from manifests.layout import Manifests
 from manifests.plan import Plan, Step, removal_step, save_step
 from manifests.source import ManifestFile
 from manifests.validation import DesiredState, validate
-from manifests.warnings import find_warnings
 from registry.actions import remove_all, save_entries, set_manifest
 from registry.models import ConfigObject
 from runtime.actors import Actor

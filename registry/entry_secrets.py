@@ -8,6 +8,7 @@ import os
 from typing import Any
 
 from django.db.models import Model
+from django.utils.translation import gettext as _
 
 from registry.actions import config_transaction, record_change
 from runtime import keyring
@@ -35,4 +36,4 @@ def load(table: type[Model], entry: Any) -> bytes | None:
 def from_environment(variable: str) -> str:
     if value := os.environ.get(variable, "").strip():
         return value
-    raise ConfigError(f"The environment variable {variable} is not set.")
+    raise ConfigError(_("The environment variable %s is not set.") % variable)

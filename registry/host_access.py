@@ -34,8 +34,10 @@ def _check_connector(before: Any, spec: ConnectorSpec) -> None:
     uses_host = _uses_host(spec) or (before and _uses_host(before))
     if uses_host and (key := _first_changed(keys, before, spec)):
         raise Forbidden(
-            "A connector that reads from the gateway's host or runs code there is set up and "
-            "aimed only by a manifest. In place of key_env, use a stored secret here.",
+            _(
+                "A connector that reads from the gateway's host or runs code there is set up and "
+                "aimed only by a manifest. In place of key_env, use a stored secret here."
+            ),
             (key,),
         )
 
@@ -49,7 +51,7 @@ def _check_capability(stored: ConfigObject | None, spec: Any) -> None:
     kind = next(connector_class(k) for k in connector_types() if type(spec) is capability_spec(k))
     keys = (*kind.operation_type.model_fields, "connector")
     if not kind.console_may_add and (key := _first_changed(keys, stored and stored.spec(), spec)):
-        raise Forbidden("Only a manifest says what code runs in the gateway.", (key,))
+        raise Forbidden(_("Only a manifest says what code runs in the gateway."), (key,))
 
 
 def _check_variables(stored: Any, spec: Any, variables: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Annotated
 
+from django.utils.translation import gettext as _
 from pydantic import AfterValidator
 from rapidfuzz import fuzz, process
 
@@ -53,7 +54,7 @@ def suggestions(name: str, known: Iterable[str]) -> list[str]:
     near = process.extract(
         name, list(known), scorer=fuzz.ratio, score_cutoff=SUGGEST_FROM, limit=None
     )
-    return [candidate for candidate, _, _ in near]
+    return [candidate for candidate, _score, _index in near]
 
 
 @lru_cache(maxsize=16384)
@@ -82,10 +83,11 @@ def _expression(pattern: str) -> str:
 def _name(text: str) -> str:
     name = normalise(text)
     if len(name) > MAX_NAME or not _NAME.fullmatch(name):
-        raise ValueError(
-            f"A name is dotted words of a-z, 0-9 and '_', such as warehouse.query_stock. "
-            f"It starts with a letter and has at most {MAX_NAME} characters."
+        message = _(
+            "A name is dotted words of a-z, 0-9 and '_', such as warehouse.query_stock. "
+            "It starts with a letter and has at most %d characters."
         )
+        raise ValueError(message % MAX_NAME)
     return name
 
 
@@ -96,7 +98,9 @@ def checked_pattern(text: str) -> str:
             f"Write '{interpretations(text)[0]}' or '{pattern}': '__' could mean either."
         )
     if len(pattern) > MAX_NAME or not _PATTERN.fullmatch(pattern):
-        raise ValueError("A pattern is one capability's name, with '*' for any run of characters.")
+        raise ValueError(
+            _("A pattern is one capability's name, with '*' for any run of characters.")
+        )
     return pattern
 
 

@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Annotated, Any, Literal, Self, cast
 
+from django.utils.translation import gettext as _
 from pydantic import Field, ValidationInfo, create_model, field_validator, model_validator
 
 from connectors.base import Config, Effect, Operation, connector_class
@@ -178,12 +179,14 @@ class CapabilitySpec(Entry, Operation):
     def _keys_agree(self) -> Self:
         if self.sensitive and self.approval and self.approval.when:
             raise FieldError(
-                "'sensitive: true' asks approval for every call, and 'approval.when' only for "
-                "some. Remove one of them.",
+                _(
+                    "'sensitive: true' asks approval for every call, and 'approval.when' only for "
+                    "some. Remove one of them."
+                ),
                 ("sensitive",),
             )
         if self.confirm and self.actual_effect == "read":
-            raise FieldError("A read has no effect to confirm. Remove 'confirm'.", ("confirm",))
+            raise FieldError(_("A read has no effect to confirm. Remove 'confirm'."), ("confirm",))
         return self
 
     @model_validator(mode="after")
@@ -195,7 +198,7 @@ class CapabilitySpec(Entry, Operation):
         def require(argument: str, place: Place) -> None:
             if argument not in declared:
                 fix = did_you_mean(argument, declared) or " Add it to the schema."
-                raise FieldError(f"There is no argument '{argument}'.{fix}", place)
+                raise FieldError(_("There is no argument '%s'.") % argument + fix, place)
 
         for argument in self.needed_arguments():
             require(argument, (self.template_key,))
@@ -208,7 +211,7 @@ class CapabilitySpec(Entry, Operation):
             require(argument, ("aliases", argument))
             if clash := taken.intersection(aliases):
                 raise FieldError(
-                    f"'{min(clash)}' already names an argument.", ("aliases", argument)
+                    _("'%s' already names an argument.") % min(clash), ("aliases", argument)
                 )
             taken.update(aliases)
         return self

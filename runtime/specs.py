@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Self, get_args
 
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -20,17 +22,26 @@ from runtime.errors import ConfigError, ConfigErrors, Place, did_you_mean
 
 MAX_NAME = 200
 STORED = "stored"
+# The errors of pydantic that a form often shows, in words that can be translated.
+_COMMON_ERRORS = {
+    "greater_than_equal": gettext_noop("Give a number that is at least %(ge).15g."),
+    "less_than_equal": gettext_noop("Give a number that is at most %(le).15g."),
+    "int_parsing": gettext_noop("Give a whole number."),
+    "int_from_float": gettext_noop("Give a whole number."),
+    "float_parsing": gettext_noop("Give a number."),
+    "dict_type": gettext_noop("Give a mapping of keys to values."),
+}
 
 
 def checked_label(text: str) -> str:
     if not re.fullmatch(rf"\w[\w.-]{{0,{MAX_NAME - 1}}}", text):
-        raise ValueError(f"Use up to {MAX_NAME} letters, digits, '_', '-' and '.'.")
+        raise ValueError(_("Use up to %d letters, digits, '_', '-' and '.'.") % MAX_NAME)
     return text
 
 
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
-        raise ValueError("Give a number, not true or false.")
+        raise ValueError(_("Give a number, not true or false."))
     return value
 
 
@@ -62,7 +73,7 @@ class Spec(BaseModel):
             raise ConfigError(f"This cannot be stored: {error}.") from None
         for key, value in document.items():
             if jsontext.has_nul(value):
-                raise ConfigError("Remove the NUL character.", (key,))
+                raise ConfigError(_("Remove the NUL character."), (key,))
         return spec
 
     @classmethod
@@ -83,8 +94,8 @@ def nested_spec(annotation: Any) -> type[Spec] | None:
 
 
 def unknown_key(place: Place, known: Collection[str]) -> ConfigError:
-    fix = did_you_mean(str(place[-1]), known) or f" The keys are: {', '.join(known)}."
-    return ConfigError(f"Unknown key '{place[-1]}'.{fix}", place)
+    fix = did_you_mean(str(place[-1]), known) or " " + _("The keys are: %s.") % ", ".join(known)
+    return ConfigError(_("Unknown key '%s'.") % place[-1] + fix, place)
 
 
 def _config_error(spec: type[Spec], details: ErrorDetails) -> ConfigError:
@@ -93,7 +104,7 @@ def _config_error(spec: type[Spec], details: ErrorDetails) -> ConfigError:
         case "extra_forbidden":
             return unknown_key(place, _keys_at(spec, place[:-1]))
         case "missing":
-            return ConfigError(f"'{place[-1]}' is required.", place)
+            return ConfigError(_("'%s' is required.") % place[-1], place)
         case "value_error":
             error = context["error"]
             return ConfigError(str(error), place + getattr(error, "place", ()))
@@ -103,9 +114,13 @@ def _config_error(spec: type[Spec], details: ErrorDetails) -> ConfigError:
                 f"{details['msg']}.{did_you_mean(str(details['input']), choices)}", place
             )
         case "model_type":
-            return ConfigError(f"Give a mapping of: {', '.join(_keys_at(spec, place))}.", place)
+            return ConfigError(
+                _("Give a mapping of: %s.") % ", ".join(_keys_at(spec, place)), place
+            )
         case "string_type":
-            return ConfigError("Give text here; put a number or a date in quotes.", place)
+            return ConfigError(_("Give text here; put a number or a date in quotes."), place)
+        case kind if kind in _COMMON_ERRORS:
+            return ConfigError(_(_COMMON_ERRORS[kind]) % context, place)
     return ConfigError(f"{details['msg']}.", place)
 
 

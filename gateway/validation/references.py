@@ -76,6 +76,10 @@ def _missing_reads(draft: Draft, actor: Actor) -> Iterator[Problem]:
     if not named:
         return
     effects = dict(actor.restrict(_unchanged(draft)).values_list("name", "effect"))
+    # A team may keep a read that an operator named, although it is hidden from the team.
+    stored = Capability.objects.filter(name__in={name for name, _key, _read in named})
+    kept = {read for _row, _key, read in named_reads(stored)}
+    effects.update(_unchanged(draft).filter(name__in=kept).values_list("name", "effect"))
     effects |= {name: spec.actual_effect for name, spec in draft.specs.items()}
     for name, key, read in named:
         if read not in effects:

@@ -86,6 +86,16 @@ def test_a_team_is_offered_and_told_no_name_of_another_team(gateway, world, upst
     assert other.name not in pages
 
 
+def test_a_team_edits_a_write_that_an_operator_confirmed_with_a_hidden_read(
+    gateway, world, upstream
+):
+    other, manager = World(gateway, upstream), Visitor(gateway).become(world.name)
+    set_rights(Group.objects.get(name=world.name), {Right.MANAGE: [world.name]}, actor=TESTER)
+    write = tool(world.write(confirm={"capability": other.read(), "expect": "done"}))
+    manager.submit(page(write), {"description": "Ours."})
+    assert fresh(write).settings["description"] == "Ours."
+
+
 def test_a_mistyped_role_pattern_or_group_gets_a_warning(root, world):
     name, typo = world.name, world.name + "s"
     world.read(), world.person(name)
