@@ -132,8 +132,9 @@ def convert(document: Any, shape: type[Body]) -> Body:
         return msgspec.convert(document, shape)
     except msgspec.ValidationError as error:
         known = shape.__struct_fields__
-        unknown = [key for key in document if key not in known] if type(document) is dict else []
-        hint = did_you_mean(unknown[0][:MAX_NAME], known) if unknown else ""
+        keys = document if type(document) is dict else ()
+        unknown = next((key for key in keys if key not in known), "")
+        hint = did_you_mean(unknown[:MAX_NAME], known) if unknown else ""
         raise _bad(f"This is not a valid request: {str(error)[:300]}.{hint}") from None
 
 

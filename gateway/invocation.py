@@ -15,6 +15,7 @@ from acl.requirements import Requirement
 from connectors.redaction import Redactor
 from gateway.outcomes import Code, Metadata, Outcome
 from gateway.snapshot import Snapshot
+from registry import preparation
 from registry.catalogue import Tool
 from runtime import jsontext, offload
 from runtime.streams import Stream
@@ -180,6 +181,14 @@ class Invocation:
         if self._encoded_arguments is None:
             self._encoded_arguments = jsontext.sorted_dumps(self.arguments)
         return self._encoded_arguments
+
+    async def encode_many_arguments(self) -> None:
+        """Fill `encoded_arguments` in a child process, since sorting many keys keeps the GIL."""
+        if offload.has_many_values(encoded := jsontext.dumps(self.arguments)):
+            agent = self.caller.agent.id
+            self._encoded_arguments = await offload.in_process(
+                agent, preparation.sort_keys, encoded
+            )
 
     @property
     def redact(self) -> Redactor:

@@ -7,7 +7,7 @@ import msgspec
 from registry.argument_names import ArgumentNames
 from registry.arguments import ArgumentRules, Arguments, InvalidArguments
 from registry.validation_errors import problem
-from runtime import offload
+from runtime import jsontext, offload
 
 # The valid arguments under their real names, and the names that were dropped.
 Prepared = tuple[Arguments, list[str]]
@@ -38,6 +38,10 @@ def prepare_large(
     except offload.LimitExceeded:
         raise InvalidArguments([problem((), "The arguments are too large to check.")]) from None
     return {n: given[n] if value is _UNCHANGED else value for n, value in final.items()}, dropped
+
+
+def sort_keys(encoded: bytes) -> bytes:
+    return jsontext.sorted_dumps(msgspec.json.decode(encoded))
 
 
 def _changes(

@@ -21,12 +21,14 @@ from gateway.remote_agents import actions, instances
 from gateway.remote_agents.offers import Offer
 from gateway.snapshot import Snapshot
 from registry.names import normalise
-from runtime import offload
+from runtime import jsontext, offload
 from runtime.actors import Forbidden
 from runtime.errors import ConfigError
 from runtime.orm_threads import run_orm
 from runtime.specs import Spec
 
+# Each process compiles an offer's schemas at its first call, on the event loop.
+MAX_OFFER_BYTES = 128 * 1024
 _REPLIES = {200: Outcome, 404: Outcome, 413: Outcome, **openapi.LISTING_ERRORS}
 
 
@@ -99,6 +101,8 @@ def _read(body: bytes) -> Registration:
         offer.name = normalise(offer.name)
         if offer.name in names:
             raise ConfigError(f"'{offer.name}' is offered twice.")
+        if len(jsontext.dumps(offer)) > MAX_OFFER_BYTES:
+            raise ConfigError(f"'{offer.name}' is larger than {MAX_OFFER_BYTES} bytes.")
         names.add(offer.name)
     return asked
 

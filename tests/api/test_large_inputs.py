@@ -1,11 +1,13 @@
 """Large or costly input gets the same answers as small input, and its cost has a bound."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
 from registry import conditions
 from tests.harness import Reply
+from tests.harness.agents import Provider
 from tests.harness.world import error, schema, shaped
 
 ROWS = [{"id": number} for number in range(15_000)]
@@ -87,3 +89,17 @@ def test_a_path_whose_value_doubles_at_each_step_is_refused(world):
     reference = stored_result(world)
     assert error(shaped(world.get(f"/results/{reference}", path=path))) == "TOO_LARGE"
     assert shaped(world.get(f"/results/{reference}", path="rows[2].id"))["data"] == 2
+
+
+def test_many_keys_in_another_order_are_the_same_write(world):
+    name, keys = world.write(), [f"k{number}" for number in range(25_000)]
+    first = world.call(name, dict.fromkeys(keys, 1), message_id="m")
+    again = world.call(name, dict.fromkeys(reversed(keys), 1), message_id="m")
+    assert again["metadata"]["replayed"]
+    assert (first["code"], len(world.sent)) == (0, 1)
+
+
+def test_an_offer_has_a_size_limit(world):
+    with ExitStack() as stack:
+        huge = schema(**{f"name{number}": "string" for number in range(5000)})
+        assert "larger than" in Provider(world, stack, "a").register(input_schema=huge)["message"]
