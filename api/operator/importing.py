@@ -12,7 +12,7 @@ from rest_framework.response import Response
 
 from api.operator.base import StrictSerializer
 from api.operator.errors import ErrorReplySerializer, error_reply
-from api.operator.manifests import HeavyView
+from api.operator.manifests import MANY_CHARACTERS, HeavyView
 from manifests.importing import flow
 from manifests.importing.operator_accounts import AccountNeeded
 from registry import host_access
@@ -88,11 +88,11 @@ class Import(HeavyView):
             if asked.source and asked.document is None and not is_url:
                 raise ConfigError("Give a URL, or send the file as 'document'.", ("source",))
             work = partial(_propose, asked, self.actor, flow.run_on_new_loop)
-            return self.respond(work, queue="imports")
+            size = sum(map(len, [asked.document or b"", *asked.files.values()]))
+            return self.respond(work, is_large=is_url or size > MANY_CHARACTERS)
         is_command = asked.type == "mcp" and asked.source and not is_url
         if is_command and not self.actor.has_host_access:
             raise Forbidden(f"The source is not a URL. {host_access.WHO_HAS_IT}", ("source",))
-        # This mostly waits, and a program that it starts must not inherit a child's limits.
         return _propose(asked, self.actor, flow.run_on_server_loop)
 
 

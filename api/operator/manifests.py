@@ -31,13 +31,18 @@ from manifests.apply import ManifestRun
 from manifests.error_report import ManifestErrors
 from manifests.plan import SIGNS, Plan
 from manifests.source import ManifestFile
-from registry.models import Connector
+from registry.models import Capability, Connector
 from runtime import jsontext
 from runtime.actors import Actor
 from runtime.errors import ConfigError
 
 MAX_FILES = 1000
 YAML = "application/yaml"
+# Below these sizes, the work takes less time than starting a child process does.
+MANY_CHARACTERS = 100_000
+MANY_CAPABILITIES = 500
+
+_Work = Callable[[dict[str, Any], Actor], Response]
 
 
 class VerbatimField(serializers.CharField):
@@ -114,8 +119,16 @@ class HeavyView(OperatorView):
         # JSON's escapes and Base64 make a file longer.
         return 2 * settings.REACH_MAX_MANIFEST_BYTES * (MAX_FILES if self.is_local else 1)
 
-    def respond(self, work: Callable[[], Response], queue: str = "manifests") -> Response:
-        return work() if self.is_local else child.respond(work, queue=queue)
+    def respond(self, work: Callable[[], Response], *, is_large: bool = False) -> Response:
+        if self.is_local:
+            return work()
+        is_large = is_large or Capability.objects.count() > MANY_CAPABILITIES
+        return child.respond(work) if is_large else work()
+
+    def respond_to_files(self, work: _Work, asked: dict[str, Any]) -> Response:
+        size = sum(len(file["text"]) for file in asked["files"])
+        is_large = size > MANY_CHARACTERS or bool(asked.get("replay"))
+        return self.respond(partial(_with_lines, work, asked, self.actor), is_large=is_large)
 
 
 class Apply(HeavyView):
@@ -139,7 +152,7 @@ class Apply(HeavyView):
             if not asked["dry_run"]:
                 raise ConfigError("A replay only previews a change. Add 'dry_run'.", ("replay",))
             require_overview(self.actor, CallRecord)
-        return self.respond(partial(_with_lines, _apply, asked, self.actor))
+        return self.respond_to_files(_apply, asked)
 
 
 class Export(HeavyView):
@@ -161,11 +174,10 @@ class Check(HeavyView):
     )
     def post(self, request: Request) -> Response:
         require_overview(self.actor, Connector)
-        asked = self.validated(CheckSerializer)
-        return self.respond(partial(_with_lines, _check, asked, self.actor))
+        return self.respond_to_files(_check, self.validated(CheckSerializer))
 
 
-def _with_lines(work: Callable[..., Response], asked: dict[str, Any], actor: Actor) -> Response:
+def _with_lines(work: _Work, asked: dict[str, Any], actor: Actor) -> Response:
     try:
         return work(asked, actor)
     except ManifestErrors as error:

@@ -18,6 +18,7 @@ from reach_project.cli import (
     secrets,
     serving,
     tickets,
+    tokens,
 )
 from runtime.errors import ConfigError
 
@@ -39,6 +40,7 @@ app.add_typer(serving.app)
 app.add_typer(manifests.app)
 app.add_typer(importing.app)
 app.add_typer(access.app)
+app.add_typer(tokens.app)
 app.add_typer(policy.app)
 app.add_typer(leaks.app)
 app.add_typer(secrets.app)

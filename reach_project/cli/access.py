@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
+from reach_project.cli.client import client
 from reach_project.cli.installation import actor, connect
 from reach_project.cli.terminal import (
+    AsJson,
     ask_password,
     format_value,
     parse_duration,
+    print_listing,
     print_status,
-    print_table,
 )
 from runtime.errors import ConfigError, did_you_mean
 
@@ -35,48 +37,33 @@ def create_key(
     ] = None,
 ) -> None:
     """Print a new key for an agent. It is never shown again."""
-    connect()
-    from acl import actions
-    from acl.models import Agent
-    from registry.actions import find
-
     expires_at = None if expires is None else datetime.now(UTC) + expires
-    typer.echo(actions.create_key(find(Agent, agent), actor=actor(), expires_at=expires_at)[1])
+    typer.echo(client().call("POST", "keys/", {"agent": agent, "expires_at": expires_at})["key"])
 
 
 @keys.command("list")
-def list_keys() -> None:
+def list_keys(as_json: AsJson = False) -> None:
     """List every key by its id."""
-    connect()
-    from acl.models import Key
-
-    rows = (
-        (key.id, key.agent, key.state, key.created_at, key.expires_at, key.last_used_at)
-        for key in Key.objects.select_related("agent")
-    )
-    print_table(("id", "agent", "state", "created", "expires", "last_used"), rows)
+    columns = ("id", "agent", "state", "created_at", "expires_at", "last_used_at")
+    print_listing(client().rows("keys/"), columns, as_json=as_json)
 
 
 @keys.command("revoke")
 def revoke_keys(which: Annotated[str, typer.Argument(metavar="AGENT|KEY_ID")]) -> None:
     """Revoke one key, or all of an agent's."""
-    connect()
-    from acl.actions import revoke_key
-    from acl.models import Agent, Key
-    from registry.actions import config_transaction
-
-    with config_transaction():
-        named = Key.objects.filter(pk=which) or Key.objects.filter(agent__name=which)
-        agents = Agent.objects.values_list("name", flat=True)
-        if not named and which not in agents:
-            # What was typed is not repeated, since it may be a whole key.
+    api = client()
+    # What was typed is neither sent nor repeated, since it may be a whole key.
+    every = list(api.rows("keys/"))
+    named = [k for k in every if k["id"] == which] or [k for k in every if k["agent"] == which]
+    if not named:
+        agents = [agent["name"] for agent in api.rows_if_allowed("agents/") or ()]
+        if which not in agents:
             fix = did_you_mean(which, agents) or " See `reach key list`."
             raise ConfigError(f"That is neither an agent nor a key's id.{fix}")
-        live = [key for key in named if not key.revoked_at]
-        for key in live:
-            revoke_key(key, actor=actor())
-    revoked = ", ".join(key.id for key in live)
-    print_status(f"Revoked {revoked}." if live else "There was no key left to revoke.")
+    live = [key["id"] for key in named if not key["revoked_at"]]
+    for key_id in live:
+        api.call("POST", f"keys/{key_id}/revoke/")
+    print_status(f"Revoked {', '.join(live)}." if live else "There was no key left to revoke.")
 
 
 @keys.command("rotate")
@@ -94,12 +81,8 @@ def rotate_keys(
     ],
 ) -> None:
     """Print a new key for an agent, and let its others expire."""
-    connect()
-    from acl import actions
-    from acl.models import Agent
-    from registry.actions import find
-
-    typer.echo(actions.rotate_keys(find(Agent, agent), overlap, actor=actor())[1])
+    terms = {"agent": agent, "overlap": overlap.total_seconds()}
+    typer.echo(client().call("POST", "keys/rotate/", terms)["key"])
     print_status(f"The older keys stop working by {format_value(datetime.now(UTC) + overlap)}.")
 
 
@@ -116,17 +99,13 @@ def grant(
     """Give an agent a role for a time."""
     if session == "":
         raise ConfigError("--session is empty. Leave it out to grant the role in every session.")
-    connect()
-    from acl.actions import grant_role
-    from acl.models import Agent, Rule
-    from registry.actions import find
-
-    until = datetime.now(UTC) + period
-    holder = find(Agent, agent)
-    grant_role(holder, role, until, reason=reason, session_id=session or "", actor=actor())
+    api, until = client(), datetime.now(UTC) + period
+    terms = {"expires_at": until, "reason": reason, "session_id": session or ""}
+    api.call("POST", "grants/", {"agent": agent, "role": role, **terms})
     print_status(f"{agent} holds {role} until {format_value(until)}.")
-    roles = {named for rule in Rule.objects.all() for named in rule.settings["role"]}
-    if role not in roles:
+    rules = api.rows_if_allowed("rules/")
+    roles = {named for rule in rules or () for named in rule["role"]}
+    if rules is not None and role not in roles:
         print_status(f"Warning: no rule names that role.{did_you_mean(role, roles)}")
 
 
@@ -150,18 +129,19 @@ def create_user(
 
 
 @users.command("list")
-def list_users() -> None:
+def list_users(as_json: AsJson = False) -> None:
     """List every person, and who they are at their identity provider."""
     connect()
     from django.contrib.auth.models import User
 
     people = User.objects.order_by("username")
-    columns = ("username", "is_active", "email", "identity__issuer", "identity__subject")
+    fields = ("username", "is_active", "email", "identity__issuer", "identity__subject")
+    columns = ("name", "state", "email", "issuer", "subject")
     rows = (
-        (name, "active" if active else "inactive", *rest)
-        for name, active, *rest in people.values_list(*columns)
+        dict(zip(columns, (name, "active" if active else "inactive", *rest), strict=True))
+        for name, active, *rest in people.values_list(*fields)
     )
-    print_table(("name", "state", "email", "issuer", "subject"), rows)
+    print_listing(rows, columns, as_json=as_json)
 
 
 @users.command("recover")

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from reach_project.cli.client import client
 from reach_project.cli.installation import actor, connect
 from reach_project.cli.terminal import parse_past_time, print_status
 from runtime.errors import ConfigError
@@ -31,16 +32,15 @@ def export_log(
     ] = False,
 ) -> None:
     """Print one line for each finished call, oldest first."""
+    if trace == "":
+        raise ConfigError("--trace is empty. Leave it out to export every call.")
     if events and trace is not None:
         raise ConfigError("Events belong to no trace. Give either --events or --trace.")
-    connect()
-    from audit.export import export, finished
-    from audit.models import CallRecord, Event
-
-    filters = {"timestamp__gte": since, "trace_id": trace}
-    rows = Event.objects.all() if events else finished(CallRecord.objects.all())
-    rows = rows.filter(**{key: value for key, value in filters.items() if value is not None})
-    _print(export(rows, form, actor=actor(), since=since and since.isoformat(), trace=trace))
+    query = {"format": form, "since": since and since.isoformat()}
+    if events:
+        _print(client().stream("GET", "events/export/", **query))
+    else:
+        _print(client().stream("GET", "calls/export/", trace=trace, finished="true", **query))
 
 
 @app.command()

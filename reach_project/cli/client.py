@@ -49,11 +49,20 @@ class Client:
             yield from page["results"]
             query = dict(parse_qsl(urlsplit(page["next"] or "").query))
 
+    def rows_if_allowed(self, path: str) -> list[dict[str, Any]] | None:
+        """For a hint, which is left out if the person may not see this list."""
+        try:
+            return list(self.rows(path))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None
+
     def stream(self, method: str, path: str, body: Any = None, **query: Any) -> Iterable[bytes]:
         given = {key: value for key, value in query.items() if value is not None}
         text = json.dumps(body, ensure_ascii=False, default=datetime.isoformat)
         content = b"" if body is None else text.encode()
-        status, chunks = self.send(method, path, urlencode(given), content)
+        status, chunks = self.send(method, path, urlencode(given, doseq=True), content)
         if status >= 300:
             raise ApiError(status, json.loads(b"".join(chunks)))
         return chunks

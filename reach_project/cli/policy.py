@@ -7,7 +7,7 @@ import typer
 
 from reach_project.cli.client import client
 from reach_project.cli.installation import connect
-from reach_project.cli.terminal import format_value, parse_past_time, print_status, print_table
+from reach_project.cli.terminal import format_value, parse_past_time, print_listing, print_status
 from runtime.formatting import printable
 
 app = typer.Typer()
@@ -93,4 +93,4 @@ def print_replay(replay: dict[str, Any], since: datetime) -> None:
         typer.echo(f"'{change['key']}: {printable(change['value'])}' {verb} {count} of them.")
     columns = ("calls", "agent", "capability", "today", "draft", "rule", "samples")
     if differences := replay["differences"]:
-        print_table(columns, ([one[column] for column in columns] for one in differences))
+        print_listing(differences, columns, as_json=False)

@@ -2,16 +2,14 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from reach_project.cli.client import client, segment
 from reach_project.cli.installation import actor, connect
-from reach_project.cli.terminal import print_status, print_table
-from runtime.errors import ConfigError
-
-if TYPE_CHECKING:
-    from registry.models import Connector
+from reach_project.cli.terminal import AsJson, print_listing, print_status
+from runtime.errors import ConfigError, did_you_mean
 
 app = typer.Typer(name="secret", help="Upstreams' credentials, encrypted.", no_args_is_help=True)
 rotation = typer.Typer(name="rotate", help="Replace the gateway's own keys.", no_args_is_help=True)
@@ -32,61 +30,35 @@ def set_secret(
         raise ConfigError(
             "A secret's value is never an argument. Type it when asked, or pipe it in."
         )
-    connect()
-    from registry import actions
-    from registry.models import Connector
-
-    recipients = [actions.find(Connector, one) for one in connector or ()] or _recipients(name)
+    api, path = client(), f"secrets/{segment(name)}/"
+    recipients = api.call("GET", f"{path}recipients/", connector=connector)["recipients"]
     for recipient in recipients:
-        print_status(f"For {recipient}, toward {recipient.spec().origin()}")
-    actions.set_secret(name, _value(name), recipients, actor=actor())
+        print_status(f"For {recipient['connector']}, toward {recipient['origin']}")
+    connectors = [recipient["connector"] for recipient in recipients]
+    value = _value(name)
+    # A connector may have been pointed elsewhere while the value was typed.
+    if api.call("GET", f"{path}recipients/", connector=connector)["recipients"] != recipients:
+        raise ConfigError("Nothing was stored: its connectors changed meanwhile. Run it again.")
+    api.call("PUT", path, {"value": value, "connectors": connectors})
     print_status(f"Stored {name}.")
 
 
 @app.command("list")
-def list_secrets() -> None:
+def list_secrets(as_json: AsJson = False) -> None:
     """List the secrets, with where each may be sent."""
-    connect()
-    from registry.models import Secret
-
-    rows = (
-        (one.name, one.origin, ",".join(map(str, one.connectors.all())), one.updated_at)
-        for one in Secret.objects.prefetch_related("connectors")
-    )
-    print_table(("name", "origin", "connectors", "updated"), rows)
+    columns = ("name", "origin", "connectors", "updated_at")
+    print_listing(client().rows("secrets/"), columns, as_json=as_json)
 
 
 @app.command("remove")
 def remove_secret(name: str) -> None:
     """Delete a secret. Calls that need it fail until it is set again."""
-    connect()
-    from registry import actions
-    from registry.models import Secret
-
-    actions.remove_secret(actions.find(Secret, name), actor=actor())
+    api = client()
+    names = [secret["name"] for secret in api.rows("secrets/")]
+    if name not in names:
+        raise ConfigError(f"There is no secret '{name}'.{did_you_mean(name, names)}")
+    api.call("DELETE", f"secrets/{segment(name)}/")
     print_status(f"Removed {name}.")
-
-
-def _recipients(name: str) -> list["Connector"]:
-    from registry.models import Connector, Secret
-
-    if secret := Secret.objects.filter(name=name).first():
-        recipients = list(secret.connectors.all())
-        for connector in recipients:
-            if (origin := connector.spec().origin()) != secret.origin:
-                raise ConfigError(
-                    f"{name} was entered for {secret.origin}, and {connector} now points at "
-                    f"{origin}. If it should go there, add --connector {connector}."
-                )
-    else:
-        recipients = [
-            connector
-            for connector in Connector.objects.all()
-            if any(credential.secret == name for credential in connector.spec().credentials())
-        ]
-    if not recipients:
-        raise ConfigError(f"No connector uses a secret '{name}'. Say who gets it with --connector.")
-    return recipients
 
 
 def _value(name: str) -> str:

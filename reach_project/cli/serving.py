@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from reach_project.cli.installation import require_local
 from reach_project.cli.terminal import print_status
 
 app = typer.Typer()
@@ -42,6 +43,7 @@ def migrate() -> None:
     from reach_project import database
     from reach_project.server.embedded.ownership import run_for_command
 
+    require_local()
     with run_for_command():
         database.migrate()
     print_status("The database is up to date.")

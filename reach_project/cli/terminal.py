@@ -4,15 +4,18 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from runtime.errors import ConfigError
 from runtime.formatting import format_time, printable
+
+if TYPE_CHECKING:
+    from accounts.actors import PersonActor
 
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DURATION = re.compile(r"([0-9]{1,5})([smhdw])")
@@ -39,7 +42,23 @@ def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2, default=format_value))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_listing(
+    rows: Iterable[Mapping[str, Any]], columns: Sequence[str], *, as_json: bool
+) -> None:
+    """JSON has every key of each row. In a table, `created_at` has the heading CREATED."""
+    if as_json:
+        print_json(list(rows))
+        return
+
+    def cell(row: Mapping[str, Any], column: str) -> object:
+        is_time = column.endswith("_at") and isinstance(row[column], str)
+        return datetime.fromisoformat(row[column]) if is_time else row[column]
+
+    headings = [column.removesuffix("_at") for column in columns]
+    _print_table(headings, ([cell(row, column) for column in columns] for row in rows))
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The columns line up in a terminal, and a script can split them on whitespace."""
     lines = [
         [heading.upper() for heading in headings],
@@ -92,3 +111,21 @@ def ask_password(username: str, *, new: bool = False) -> str:
         raise ConfigError("There is no terminal to ask for the password in. Set REACH_PASSWORD.")
     prompt = f"Password for {username}"
     return str(typer.prompt(prompt, hide_input=True, confirmation_prompt=new, err=True))
+
+
+def log_in(username: str) -> "PersonActor":
+    from accounts.command_line import sign_in
+
+    return sign_in(username, ask_password(username), _ask_code)
+
+
+def _ask_code() -> str:
+    if code := os.environ.get("REACH_LOGIN_CODE"):
+        return code
+    if not sys.stdin.isatty():
+        raise ConfigError(
+            "This person has a second factor. Set REACH_LOGIN_CODE to a code from their "
+            "authenticator app, or to a recovery code."
+        )
+    prompt = "Code from your authenticator app, or a recovery code"
+    return str(typer.prompt(prompt, hide_input=True, err=True))

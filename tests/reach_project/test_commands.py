@@ -16,7 +16,7 @@ from acl.callers import key_digest
 from acl.models import Agent, Key, Rule
 from approvals.models import Ticket
 from audit.models import CallRecord, Event
-from reach_project.cli import access, app, audit, secrets, tickets
+from reach_project.cli import access, app, audit, installation, secrets, tickets
 from registry.actions import save_entry
 from registry.models import Capability, Connector, Secret
 from runtime import keyring
@@ -31,7 +31,7 @@ PASSWORD = {"REACH_PASSWORD": "a long and unusual password"}
 @pytest.fixture
 def reach(gateway, monkeypatch):
     """The command, in this process, which is already connected."""
-    for module in (access, audit, secrets, tickets):
+    for module in (access, audit, installation, secrets, tickets):
         monkeypatch.setattr(module, "connect", lambda: None)
 
     def reach(*args, **options):
@@ -195,8 +195,8 @@ def test_a_wrong_password_decides_nothing(reach, ticket, name):
 def record(trace, *statuses, days_ago=0, **columns):
     """The rows of one call."""
     call = {"call_id": uuid4(), "trace_id": trace, "attempts": 1, "cost": 0, "duration_ms": 1}
+    timestamp = timezone.now() - timedelta(days=days_ago)
     for status in statuses:
-        timestamp = timezone.now() - timedelta(days=days_ago)
         CallRecord.objects.create(
             status=status, timestamp=timestamp, approvers=[], **call, **columns
         )
@@ -246,7 +246,9 @@ def test_json_lines_hold_no_control_character_and_lose_none(reach, name):
 def test_an_export_is_among_the_events(reach, name):
     exported(reach, "--trace", name)
     events = exported(reach, "--events", "--since", "10s")
-    assert ("audit.export", name) in [(e["action"], e["details"].get("trace")) for e in events]
+    assert ("audit.export", name) in [
+        (e["action"], e["details"].get("filter", {}).get("trace")) for e in events
+    ]
 
 
 def test_a_closed_pipe_is_quiet(gateway, name):
@@ -256,4 +258,4 @@ def test_a_closed_pipe_is_quiet(gateway, name):
     with subprocess.Popen(command, env=gateway.env, **pipes) as export:
         export.stdout.close()
         assert export.stderr.read() == b""
-    assert Event.objects.filter(details__trace=name).exists()
+    assert Event.objects.filter(details__filter__trace=name).exists()

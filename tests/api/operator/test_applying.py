@@ -56,8 +56,9 @@ def test_a_change_is_logged_with_the_person_and_the_token(apply, operator, world
     assert (event.actor, event.details["via"]) == (str(operator.person), f"token {operator.row.id}")
 
 
-def test_errors_have_their_lines(apply, operator):
-    reply = apply(operator, "agents:\n- name: NS\n  role: a")
+@pytest.mark.parametrize("padding", [0, 3_000_000])
+def test_errors_have_their_lines_in_a_file_of_any_size(apply, operator, padding):
+    reply = apply(operator, "agents:\n- name: NS\n  role: a\n#" + "x" * padding)
     message = "Unknown key 'role'. Did you mean 'roles'?"
     assert reply.status_code == 400
     assert reply.json()["errors"] == [{"file": "m.yaml", "line": 3, "message": message}]
