@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from time import monotonic
 
 from django.conf import settings
 
@@ -16,11 +17,20 @@ ROWS_PER_BATCH = 1000
 # How long a batch may take before another worker sends it again.
 LEASE = timedelta(seconds=20)
 RETRY_DELAY = timedelta(seconds=2)
+WARN_EVERY_S = 60
 
 # Sends one batch of JSON lines. It raises `OSError` if the batch may not have arrived.
 Send = Callable[[bytes], Awaitable[None]]
 
 logger = logging.getLogger(__name__)
+
+
+class NotShipped(OSError):
+    """A failure after which the destination is left alone for at least `delay`."""
+
+    def __init__(self, message: str, delay: timedelta = RETRY_DELAY) -> None:
+        super().__init__(message)
+        self.delay = max(delay, RETRY_DELAY)
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ class Shipper:
 
     def __init__(self, destination: str, log: str, send: Send) -> None:
         self._destination, self._log, self._send = destination, log, send
-        self._failing = False
+        self._next_warning = 0.0
 
     async def ship_batch(self) -> bool:
         """Returns whether a batch arrived."""
@@ -44,13 +54,14 @@ class Shipper:
         try:
             await self._send(batch.body)
         except OSError as error:
-            if not self._failing:
+            if monotonic() >= self._next_warning:
                 message = "Cannot ship the audit log's %s to %s: %s"
                 logger.warning(message, self._log, self._destination, error)
-            self._failing = True
-            await run_orm(lambda: cursors.release(batch.cursor, wait=RETRY_DELAY))
+                self._next_warning = monotonic() + WARN_EVERY_S
+            delay = error.delay if isinstance(error, NotShipped) else RETRY_DELAY
+            await run_orm(lambda: cursors.release(batch.cursor, wait=delay))
             return False
-        self._failing = False
+        self._next_warning = 0
         await run_orm(lambda: cursors.release(batch.cursor, move_to=batch.last_seal))
         return True
 

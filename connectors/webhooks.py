@@ -9,11 +9,16 @@ from django.utils.translation import gettext as _
 from standardwebhooks import Webhook
 from yarl import URL
 
-from connectors.base import Answered
-from connectors.http import client
+from connectors.base import Answered, SendError
+from connectors.http import client, replies
+from connectors.redaction import Redactor
 from runtime.errors import ConfigError
 
 TIMEOUT_S = 15
+# The status with which a receiver says that it wants no further attempt.
+GONE = 410
+MAX_RETRY_AFTER_S = 24 * 3600
+MAX_ERROR_CHARS = 1000
 # At least the 24 bytes that Standard Webhooks asks for.
 _SECRET = re.compile(r"whsec_([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?")
 
@@ -53,8 +58,21 @@ async def post(
     request = client.request("POST", URL(url), data=body, headers=headers, timeout=timeout)
     async with request as response:
         if not 200 <= response.status < 300:
-            raise Answered(response.status, "")
+            raise await replies.refusal(response)
         try:
             return await response.content.readexactly(read)
         except IncompleteReadError as short:
             return short.partial
+
+
+def requested_delay(error: SendError) -> float:
+    """The seconds that the receiver asked for in `Retry-After`, or 0."""
+    return min(error.retry_after or 0, MAX_RETRY_AFTER_S)
+
+
+def describe(error: SendError, url: str, *secrets: str) -> str:
+    """One line for an operator, with the start of the receiver's answer and none of the secrets."""
+    text = f"{error}: {error.body}" if isinstance(error, Answered) and error.body else str(error)
+    # The path or the query of a hook's URL usually holds a token.
+    parts = [part for part in (*URL(url).parts, *URL(url).query.values()) if len(part) >= 8]
+    return " ".join(Redactor([url, *secrets, *parts])(text).split())[:MAX_ERROR_CHARS]

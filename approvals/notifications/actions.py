@@ -24,6 +24,8 @@ def set_credentials(channel: Channel, credentials: Credentials, *, actor: Actor)
         encrypted = keyring.current().encrypt(msgspec.json.encode(credentials))
         stored = {"encrypted_value": encrypted, "origin": spec.origin()}
         ChannelSecret.objects.update_or_create(channel=channel, defaults=stored)
+        # A `Retry-After` from the old URL says nothing about the new one.
+        channel.notifications.filter(pauses_channel=True).update(pauses_channel=False)
         record_event(actor, "channel.set_secret", channel.name)
 
 

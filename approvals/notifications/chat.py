@@ -12,7 +12,6 @@ from approvals.notifications.credentials import Credentials
 from approvals.notifications.messages import Message
 from connectors import webhooks
 from connectors.base import SendError
-from connectors.redaction import Redactor
 from runtime import jsontext
 
 _MAX_REPLY = 4096
@@ -42,7 +41,7 @@ async def feishu(message: Message, credentials: Credentials) -> None:
             "timestamp": seconds,
             "sign": _signature(f"{seconds}\n{credentials.secret}", ""),
         }
-    _raise_if_refused(await _post(credentials.url, payload), "code", "msg", credentials)
+    _raise_if_refused(await _post(credentials.url, payload), "code", "msg")
 
 
 async def dingtalk(message: Message, credentials: Credentials) -> None:
@@ -53,12 +52,12 @@ async def dingtalk(message: Message, credentials: Credentials) -> None:
             timestamp=ms, sign=_signature(credentials.secret, f"{ms}\n{credentials.secret}")
         )
     payload = {"msgtype": "text", "text": {"content": message.text(_MAX_TEXT)}}
-    _raise_if_refused(await _post(str(url), payload), "errcode", "errmsg", credentials)
+    _raise_if_refused(await _post(str(url), payload), "errcode", "errmsg")
 
 
 async def wecom(message: Message, credentials: Credentials) -> None:
     payload = {"msgtype": "text", "text": {"content": message.text(2048)}}
-    _raise_if_refused(await _post(credentials.url, payload), "errcode", "errmsg", credentials)
+    _raise_if_refused(await _post(credentials.url, payload), "errcode", "errmsg")
 
 
 SENDERS = {"slack": slack, "feishu": feishu, "dingtalk": dingtalk, "wecom": wecom}
@@ -73,7 +72,7 @@ async def _post(url: str, payload: dict[str, Any]) -> bytes:
     return await webhooks.post(url, headers=headers, body=jsontext.dumps(payload), read=_MAX_REPLY)
 
 
-def _raise_if_refused(body: bytes, code: str, explanation: str, credentials: Credentials) -> None:
+def _raise_if_refused(body: bytes, code: str, explanation: str) -> None:
     """These services report a refusal inside an HTTP 200."""
     reply = None
     with suppress(jsontext.BadJson):
@@ -81,7 +80,4 @@ def _raise_if_refused(body: bytes, code: str, explanation: str, credentials: Cre
     if not isinstance(reply, dict) or code not in reply:
         raise SendError(f"its answer has no '{code}'")
     if reply[code] not in (0, "0"):
-        url = URL(credentials.url)
-        parts = [part for part in (*url.parts, *url.query.values()) if len(part) >= 8]
-        redact = Redactor([credentials.url, credentials.secret, *parts])
-        raise SendError(redact(f"it answered {reply[code]}: {reply.get(explanation, '')}"))
+        raise SendError(f"it answered {reply[code]}: {reply.get(explanation, '')}")

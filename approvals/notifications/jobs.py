@@ -9,9 +9,10 @@ from django.conf import settings
 from django.utils import timezone
 
 from approvals.notifications import chat, outbox
-from approvals.notifications.credentials import load_credentials
+from approvals.notifications.credentials import Credentials, load_credentials
 from approvals.notifications.messages import build_message
 from approvals.notifications.models import Notification
+from approvals.notifications.outbox import Attempt
 from approvals.notifications.specs import MailSpec
 from approvals.notifications.triggers import queue_notifications
 from connectors import webhooks
@@ -42,36 +43,40 @@ def delete_old_notifications() -> None:
 
 
 async def _attempt(notification: Notification) -> None:
-    problem, retry = "", True
+    credentials = Credentials()
     try:
         async with asyncio.timeout(outbox.LEASE.seconds / 2):
-            await _send(notification)
+            credentials = await run_orm(partial(load_credentials, notification.channel))
+            attempt = await _send(notification, credentials)
     except SendError as error:
-        # Even a refusal is tried again, since an operator may fix its cause.
-        problem, retry = str(error), not isinstance(error, outbox.PartlySent)
-    except (ConfigError, BackendUnavailable) as error:
-        problem = str(error)
-    except TimeoutError:
-        problem = TIMED_OUT
-    except Exception as error:  # Its text is left out, since it may hold the secret URL.
-        problem = f"it could not be sent ({type(error).__name__})"
-    if problem and notification.attempts == 1:
-        log.warning(
-            "A notification to the channel %s failed: %r", notification.channel.name, problem
+        attempt = Attempt(
+            webhooks.describe(error, credentials.url, credentials.secret),
+            # Any other refusal is tried again, since an operator may fix its cause.
+            may_retry=error.status != webhooks.GONE,
+            retry_after=webhooks.requested_delay(error),
         )
+    except (ConfigError, BackendUnavailable) as error:
+        attempt = Attempt(str(error))
+    except TimeoutError:
+        attempt = Attempt(TIMED_OUT)
+    except Exception as error:  # Its text is left out, since it may hold the secret URL.
+        attempt = Attempt(f"it could not be sent ({type(error).__name__})")
+    if attempt.error and notification.attempts == 1:
+        name = notification.channel.name
+        log.warning("A notification to the channel %s failed: %r", name, attempt.error)
     await background.retry_until_available(
-        lambda: run_orm(partial(outbox.record_attempt, notification, problem, retry=retry))
+        lambda: run_orm(partial(outbox.record_attempt, notification, attempt))
     )
 
 
-async def _send(notification: Notification) -> None:
-    credentials = await run_orm(partial(load_credentials, notification.channel))
+async def _send(notification: Notification, credentials: Credentials) -> Attempt:
     spec, message = notification.channel.spec(), build_message(notification)
     if isinstance(spec, MailSpec):
         from approvals.notifications import mail  # Most workers never need to import this.
 
-        await mail.send(spec, message, credentials, str(notification.pk))
-    elif spec.type == "webhook":
+        message_id = str(notification.pk)
+        return await mail.send(spec, message, credentials, message_id, notification.reached)
+    if spec.type == "webhook":
         data = notification.data | {"title": message.title, "url": message.link}
         body = {
             "type": notification.topic,
@@ -86,3 +91,4 @@ async def _send(notification: Notification) -> None:
         )
     else:
         await chat.SENDERS[spec.type](message, credentials)
+    return Attempt()

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Collection
 from email.message import EmailMessage
 from email.utils import formatdate
 
@@ -9,15 +10,25 @@ import aiosmtplib
 
 from approvals.notifications.credentials import Credentials
 from approvals.notifications.messages import Message
-from approvals.notifications.outbox import PartlySent
+from approvals.notifications.outbox import Attempt
 from approvals.notifications.specs import MailSpec
 from connectors import dialling
 from connectors.base import SendError
+from connectors.redaction import Redactor
 
 _MAX_TEXT = 50_000
 
 
-async def send(spec: MailSpec, message: Message, credentials: Credentials, message_id: str) -> None:
+async def send(
+    spec: MailSpec,
+    message: Message,
+    credentials: Credentials,
+    message_id: str,
+    reached: Collection[str] = (),
+) -> Attempt:
+    """Send it to each recipient who is not `reached`. Raises `SendError` if nobody was tried."""
+    if not (recipients := [address for address in spec.to if address not in reached]):
+        return Attempt()
     mail = EmailMessage()
     mail["From"], mail["To"], mail["Subject"] = spec.sender, ", ".join(spec.to), message.title
     mail["Date"], mail["Auto-Submitted"] = formatdate(usegmt=True), "auto-generated"
@@ -31,8 +42,9 @@ async def send(spec: MailSpec, message: Message, credentials: Credentials, messa
 
     context = dialling.tls_context(server)
     try:
-        refused, _ = await aiosmtplib.send(
+        answers, _ = await aiosmtplib.send(
             mail,
+            recipients=recipients,
             sock=await dialling.dial(server, connect),
             hostname=server.host,
             username=server.user or None,
@@ -41,11 +53,18 @@ async def send(spec: MailSpec, message: Message, credentials: Credentials, messa
             start_tls=server.protocol == "smtp" and context is not None,
             tls_context=context,
         )
+        refused = {address: (one.code, one.message) for address, one in answers.items()}
+    except aiosmtplib.SMTPRecipientsRefused as error:
+        refused = {one.recipient: (one.code, one.message) for one in error.recipients}
     except aiosmtplib.SMTPResponseException as error:
-        raise SendError(f"the mail server answered {error.code}") from None
-    except aiosmtplib.SMTPRecipientsRefused:
-        raise SendError("the mail server refused every recipient") from None
-    except (aiosmtplib.SMTPException, OSError):
-        raise SendError("the connection, its TLS or its login failed") from None
-    if refused:
-        raise PartlySent(f"it reached all but {', '.join(refused)}")
+        raise SendError(f"the mail server answered {error.code}: {error.message}") from None
+    except (aiosmtplib.SMTPException, OSError) as error:
+        raise SendError(f"the connection, its TLS or its login failed: {error}") from None
+    accepted = [address for address in recipients if address not in refused]
+    reasons = "; ".join(f"{address} ({code} {text})" for address, (code, text) in refused.items())
+    return Attempt(
+        reasons and Redactor([credentials.secret])(f"the mail server refused {reasons}"),
+        # If it refuses everyone, the cause is probably a setting that an operator can fix.
+        may_retry=not (reached or accepted) or any(code < 500 for code, _ in refused.values()),
+        reached=accepted,
+    )

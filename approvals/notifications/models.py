@@ -69,6 +69,10 @@ class Notification(models.Model):
     state = models.TextField(choices=State, default=State.QUEUED)
     attempts = models.PositiveIntegerField(default=0)
     error = models.TextField(default="")
+    # The recipients of a mail who have it already, and whom a retry leaves out.
+    reached = models.JSONField(default=list)
+    # Whether the service answered with `Retry-After`. The whole channel then waits for `due_at`.
+    pauses_channel = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
     tried_at = models.DateTimeField(null=True)
     # If it is queued, when to send it. If it is being sent, when the lease ends. Otherwise null.

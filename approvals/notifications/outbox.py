@@ -1,6 +1,7 @@
 """The queue of notifications: claiming the ones that are due, and recording each attempt."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db import transaction
@@ -9,7 +10,7 @@ from django.utils import timezone
 
 from approvals.models import Ticket, TicketState
 from approvals.notifications.models import TEST, Notification
-from connectors.base import SendError
+from connectors.webhooks import MAX_ERROR_CHARS
 from runtime.orm_threads import execute
 
 # How long one attempt may take before another worker takes it over.
@@ -22,8 +23,16 @@ _MIN_INTERVAL_S = {"slack": 1, "feishu": 0.6, "dingtalk": 3.1, "wecom": 3.1}
 _TRY_LOCK = "SELECT pg_try_advisory_xact_lock(hashtext('claim notices'), 0)"
 
 
-class PartlySent(SendError):
-    """Some recipients got it, and another attempt would reach them twice."""
+@dataclass(frozen=True)
+class Attempt:
+    """How one attempt to send a notification ended."""
+
+    error: str = ""
+    may_retry: bool = True
+    # The seconds that the service asked us to wait.
+    retry_after: float = 0
+    # The recipients of a mail whom this attempt reached.
+    reached: Sequence[str] = ()
 
 
 def claim() -> Sequence[Notification]:
@@ -40,9 +49,10 @@ def claim() -> Sequence[Notification]:
         obsolete = due.filter(ticket__isnull=False).exclude(ticket__in=waiting)
         obsolete.filter(attempts=0).delete()
         obsolete.update(state=Notification.State.FAILED, due_at=None)
-        sending = Notification.objects.filter(state=Notification.State.SENDING, due_at__gt=now)
-        ready = due.filter(Q(channel__enabled=True) | Q(topic=TEST))
-        ready = ready.exclude(channel__in=sending.values("channel"))
+        later = Notification.objects.filter(due_at__gt=now).values("channel")
+        is_open = Q(channel__enabled=True) & ~Q(channel__in=later.filter(pauses_channel=True))
+        ready = due.filter(is_open | Q(topic=TEST))
+        ready = ready.exclude(channel__in=later.filter(state=Notification.State.SENDING))
         # Alerts go first, so that they do not wait behind many tickets.
         ready = ready.alias(is_ticket=Q(ticket__isnull=False)).order_by(
             "channel_id", "is_ticket", "due_at"
@@ -57,15 +67,20 @@ def claim() -> Sequence[Notification]:
     return claimed
 
 
-def record_attempt(notification: Notification, error: str, *, retry: bool) -> None:
+def record_attempt(notification: Notification, attempt: Attempt) -> None:
     """Record how an attempt ended, unless another worker has taken the notification over."""
-    state, due_at = Notification.State.FAILED if error else Notification.State.SENT, None
-    if error and retry and notification.topic != TEST and notification.attempts < MAX_ATTEMPTS:
-        state = Notification.State.QUEUED
-        due_at = timezone.now() + timedelta(seconds=min(2**notification.attempts, 3600))
-    text = "".join(filter(str.isprintable, error))[:300]
-    still_claimed = Notification.objects.filter(pk=notification.pk, attempts=notification.attempts)
-    still_claimed.update(state=state, due_at=due_at, error=text)
+    state, due_at = Notification.State.FAILED if attempt.error else Notification.State.SENT, None
+    has_attempts_left = notification.topic != TEST and notification.attempts < MAX_ATTEMPTS
+    if attempt.error and attempt.may_retry and has_attempts_left:
+        delay = max(min(2**notification.attempts, 3600), attempt.retry_after)
+        state, due_at = Notification.State.QUEUED, timezone.now() + timedelta(seconds=delay)
+    Notification.objects.filter(pk=notification.pk, attempts=notification.attempts).update(
+        state=state,
+        due_at=due_at,
+        error="".join(filter(str.isprintable, attempt.error))[:MAX_ERROR_CHARS],
+        reached=[*notification.reached, *attempt.reached],
+        pauses_channel=attempt.retry_after > 0,
+    )
 
 
 def _within_rate_limit(notification: Notification) -> bool:

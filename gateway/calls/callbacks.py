@@ -14,12 +14,12 @@ from runtime import jsontext
 log = logging.getLogger(__name__)
 
 
-async def deliver(stored: Call) -> bool:
-    """Returns whether there is no use in another attempt."""
+async def deliver(stored: Call) -> float | None:
+    """Returns the least seconds before another attempt, or None if there is no use in one."""
     config = await snapshot.current()
     agent = store.enabled_agent(config, stored)
     if not (agent and agent.spec.callback_url):
-        return True
+        return None
     outcome = await release.callback(config, await waiting.current_caller(config, stored), stored)
     try:
         await webhooks.deliver(
@@ -29,6 +29,7 @@ async def deliver(stored: Call) -> bool:
             body=jsontext.dumps(outcome),
         )
     except SendError as error:
+        # The error's body is not logged, since it may quote the call's result.
         log.info("The callback of call %s failed: %s", stored.id, error)
-        return False
-    return True
+        return None if error.status == webhooks.GONE else webhooks.requested_delay(error)
+    return None

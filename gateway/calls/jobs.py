@@ -53,32 +53,32 @@ def delete_old_calls() -> None:
     Spend.objects.filter(updated_at__lt=timezone.now() - IDLE_BUDGET).delete()
 
 
-async def _recheck(stored: Call) -> bool:
-    """Run the `confirm` check of an unknown outcome. True if there is no use in another."""
+async def _recheck(stored: Call) -> float | None:
+    """Run the `confirm` check of an unknown outcome. None if there is no use in another."""
     config = await snapshot.current()
     tool = config.catalogue.tools.get(stored.capability)
     agent = config.policy.agents.get(stored.agent_name)
     # If the capability's target has changed, the check would look at some other system.
     if not (tool and (confirm := tool.spec.confirm) and agent and tool.terms == stored.terms):
-        return True
+        return None
     call, unknown = store.resume(config, store.caller_of(agent, stored), stored), stored.outcome()
     finding = await confirmation.check(call, confirm, stored, confirmation.result_in(unknown))
     if finding is Finding.PROVED:
         outcome = confirmation.confirmed(unknown, confirm.capability)
         execution = Execution(outcome, stored.record["attempts"], sent=True)
         await transitions.commit(transitions.to_end(stored, execution, call))
-    return finding is not Finding.NOT_YET
+    return 0 if finding is Finding.NOT_YET else None
 
 
 class RetrySchedule:
-    """Runs `attempt` on each call whose `column` has come due, until it returns true.
+    """Runs `attempt` on each call whose `column` has come due, until it returns None.
 
     Each delay is the time since the call finished, but at least a second and at most an hour.
-    The attempts stop after a day.
+    If `attempt` returns more seconds than that, they are the delay. The attempts stop after a day.
     """
 
     def __init__(
-        self, column: str, condition: str, attempt: Callable[[Call], Awaitable[bool]]
+        self, column: str, condition: str, attempt: Callable[[Call], Awaitable[float | None]]
     ) -> None:
         self._attempt = attempt
         self._in_flight: set[asyncio.Future[None]] = set()
@@ -93,7 +93,9 @@ class RetrySchedule:
         self._reschedule = f"""
             UPDATE gateway_call SET {column} = CASE
                 WHEN NOT %s AND finished_at > now() - interval '1 day'
-                THEN now() + least(greatest(now() - finished_at, '1 s'), '1 hour') END
+                THEN now() + greatest(
+                    least(now() - finished_at, '1 hour'), '1 s', make_interval(secs => %s)
+                ) END
             WHERE id = %s AND state = %s
         """
 
@@ -107,5 +109,5 @@ class RetrySchedule:
         return bool(rows)
 
     async def _run_attempt(self, call: Call) -> None:
-        done = await self._attempt(call)
-        await postgres.rows(self._reschedule, done, call.id, call.state)
+        delay = await self._attempt(call)
+        await postgres.rows(self._reschedule, delay is None, float(delay or 0), call.id, call.state)

@@ -4,20 +4,14 @@ import asyncio
 import hmac
 import json
 import secrets
-import ssl
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
 from email import message_from_bytes, policy
 
 import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from django.db import connection
 from standardwebhooks import Webhook
 
@@ -34,6 +28,8 @@ from manifests.layout import export
 from runtime.errors import ConfigError
 from tests.harness import TESTER, Reply, Upstream, eventually, free_port
 from tests.harness.console import Form, Visitor
+from tests.harness.mailpit import PASSWORD, Mailpit
+from tests.harness.servers import certificate
 from tests.harness.world import call_id
 
 TOKEN = "hook-token-0123456789"
@@ -112,17 +108,6 @@ def tried(*channels):
     for notification in notifications:
         eventually(lambda n=notification: n.refresh_from_db() or n.due_at is None)
     return [notification.error for notification in notifications]
-
-
-def self_signed(pem):
-    """Write a key and a certificate for localhost, and give the certificate."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=localhost")
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(1))
-    names = x509.SubjectAlternativeName([x509.DNSName("localhost")])
-    public = builder.add_extension(names, False).sign(key, SHA256()).public_bytes(Encoding.PEM)
-    pem.write_bytes(public + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-    return public.decode()
 
 
 def signed(key, text):
@@ -205,6 +190,34 @@ def test_a_failed_notice_shows_on_its_page_and_is_retried_under_one_id(channels,
     assert first.headers["webhook-id"] == second.headers["webhook-id"]
 
 
+def test_retry_after_pauses_the_whole_channel(channels):
+    channel, other = channels.add("webhook"), channels.add("wecom")
+    busy = Reply(429, headers={"Retry-After": "600"})
+    channels.service.reply(lambda sent: busy if sent.path == "/webhook" else ACCEPTED["wecom"])
+    channels.ticket({"n": 1})
+    refused = eventually(lambda: channel.notifications.exclude(error="").first())
+    assert 600 <= (refused.due_at - refused.tried_at).total_seconds() < 610
+
+    channels.ticket({"n": 2})
+    eventually(lambda: other.notifications.filter(state="sent").count() == 2)
+    assert len(channels.got("webhook")) == 1
+
+    channels.service.reply(Reply())
+    channel.notifications.filter(pk=refused.pk).update(due_at=refused.tried_at)
+    eventually(lambda: channel.notifications.filter(state="sent").count() == 2)
+
+
+def test_a_410_is_not_retried_and_its_body_is_shown_without_secrets(channels, gateway):
+    channel, operator = channels.add("slack"), Visitor(gateway).become("operators")
+    channels.service.reply(Reply(410, body=f"channel_is_archived\n{TOKEN}"))
+    channels.ticket()
+
+    ended = eventually(lambda: channel.notifications.filter(due_at=None).first())
+    assert (ended.state, ended.attempts) == ("failed", 1)
+    page = operator.get(f"notices/channel/{channel.pk}/change/").text
+    assert "status 410: channel_is_archived [secret]" in page
+
+
 def test_a_refusal_inside_a_200_is_a_failure_that_quotes_no_secret(channels):
     refusal = {"code": 19021, "msg": f"bad {TOKEN}", "errcode": 310000, "errmsg": SECRET}
     channels.service.reply(Reply(json=refusal))
@@ -221,7 +234,8 @@ def test_mail_logs_in_and_never_falls_back_from_tls(channels, mailbox):
         channels.mail(mailbox.port, "u@", Credentials(secret=p)) for p in ("right", "wrong")
     )
     strict = channels.mail(f"{mailbox.port}?sslmode=verify-full")
-    assert tried(right, wrong, strict) == [
+    errors = [error.partition(":")[0] for error in tried(right, wrong, strict)]
+    assert errors == [
         "",
         "the mail server answered 535",
         "the connection, its TLS or its login failed",
@@ -231,23 +245,48 @@ def test_mail_logs_in_and_never_falls_back_from_tls(channels, mailbox):
     ]
 
 
-@pytest.mark.parametrize(("scheme", "option"), [("smtp", "tls_context"), ("smtps", "ssl_context")])
-def test_mail_goes_over_tls_to_a_server_that_it_trusts(channels, tmp_path, scheme, option):
-    pem, box, port = tmp_path / "server.pem", Mailbox(), free_port()
-    certificate = self_signed(pem)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(pem)
-    server = Controller(box, "127.0.0.1", port, require_starttls=True, **{option: context})
-    url = f"{scheme}://localhost:{port}" + "?sslmode=verify-full" * (scheme == "smtp")
-    entry = {"server": url, "sender": "reach@example.com", "to": "a@example.com"}
-    server.start()
-    try:
-        errors = tried(
-            channels.add("mail", tls={"ca": certificate}, **entry), channels.add("mail", **entry)
+@pytest.mark.parametrize("scheme", ["smtp", "smtps"])
+def test_mail_goes_over_tls_only_to_a_server_that_it_trusts(channels, tmp_path, scheme):
+    with Mailpit(tmp_path, implicit_tls=scheme == "smtps") as server:
+
+        def channel(host="localhost", password=PASSWORD, **entry):
+            url = f"{scheme}://reach@{host}:{server.port}"
+            url += "?sslmode=verify-full" if scheme == "smtp" else ""
+            entry |= {"server": url, "sender": "reach@example.com", "to": "a@example.com"}
+            return channels.add("mail", Credentials(secret=password), **entry)
+
+        trust = {"ca": certificate()[0]}
+        sent, untrusted, other_name, wrong_password = tried(
+            channel(tls=trust),
+            channel(),
+            channel("127.0.0.1", tls=trust),
+            channel(password="wrong password", tls=trust),
         )
-    finally:
-        server.stop()
-    assert (errors, len(box)) == (["", "the connection, its TLS or its login failed"], 1)
+        assert (sent, server.first_recipients()) == ("", ["a@example.com"])
+    assert "self-signed certificate" in untrusted
+    assert "not valid for '127.0.0.1'" in other_name
+    assert wrong_password.startswith("the mail server answered 535: ")
+
+
+def test_a_recipients_temporary_failure_is_retried_and_nobody_is_mailed_twice(channels, tmp_path):
+    # This server answers 452 to each recipient of a message after the second.
+    with Mailpit(
+        tmp_path, "--smtp-max-recipients=2", "--smtp-allowed-recipients=^[abc]@"
+    ) as server:
+        channel = channels.add(
+            "mail",
+            Credentials(secret=PASSWORD),
+            server=f"smtp://reach@localhost:{server.port}?sslmode=verify-full",
+            tls={"ca": certificate()[0]},
+            sender="reach@example.com",
+            to=[f"{name}@example.com" for name in ("nobody", "a", "b", "c")],
+        )
+        channels.ticket()
+        ended = eventually(lambda: channel.notifications.filter(due_at=None).first())
+        assert server.first_recipients() == ["a@example.com", "c@example.com"]
+    assert ended.reached == ["a@example.com", "b@example.com", "c@example.com"]
+    assert (ended.attempts, ended.state) == (2, "failed")
+    assert ended.error.startswith("the mail server refused nobody@example.com (550 ")
 
 
 def test_mail_passes_the_egress_check(channels, mailbox, settings):

@@ -1,11 +1,13 @@
 """The audit log, shipped to a file and to a collector."""
 
 import json
+from datetime import timedelta
 
 import pytest
 from django.conf import settings
+from django.utils import timezone
 
-from audit.models import CallRecord
+from audit.models import CallRecord, Cursor
 from tests.harness import Installation, Reply, Upstream, eventually
 
 
@@ -29,7 +31,7 @@ def worker(gateway, collector, file):
         "REACH_SECRET_KEY": str(settings.SECRET_KEY),
         "REACH_AUDIT_FILE": str(file),
         "REACH_AUDIT_URL": collector.url,
-        "REACH_AUDIT_AUTHORIZATION": "Bearer t",
+        "REACH_AUDIT_AUTHORIZATION": "Bearer collector-token",
     }
     file.write_bytes(b'{"half a line')
     with Installation(env) as other, other.worker:
@@ -56,9 +58,9 @@ def test_the_collector_misses_nothing_after_an_outage_and_a_restart(world, worke
     world.call(name)
     eventually(lambda: ids(*(sent.body for sent in collector.requests)) == every_id())
     accepted = [sent.body for sent in collector.requests]
-    collector.reply(Reply(503))
+    collector.reply(Reply(503, body="no room for collector-token"))
     world.call(name)
-    eventually(lambda: "status 503" in worker.log())
+    eventually(lambda: "status 503: no room for [secret]" in worker.log())
     worker.stop()
     world.call(name)
 
@@ -66,4 +68,30 @@ def test_the_collector_misses_nothing_after_an_outage_and_a_restart(world, worke
     worker.start()
 
     eventually(lambda: ids(*accepted) == every_id(), timeout=30)
-    assert collector.requests[-1].headers["Authorization"] == "Bearer t"
+    assert collector.requests[-1].headers["Authorization"] == "Bearer collector-token"
+
+
+@pytest.mark.parametrize(
+    ("refusal", "seconds"),
+    [(Reply(429, headers={"Retry-After": "600"}), 600), (Reply(410), 3600)],
+    ids=["retry-after", "gone"],
+)
+def test_a_collector_that_asks_for_a_pause_is_left_alone(
+    world, worker, collector, refusal, seconds
+):
+    cursor = Cursor.objects.filter(consumer="shipping.collector")
+    collector.reply(refusal)
+    world.call(world.read())
+
+    soon = timezone.now() + timedelta(seconds=seconds - 1)
+    paused = eventually(lambda: cursor.filter(log="calls", leased_until__gt=soon).first())
+    assert paused.leased_until < soon + timedelta(seconds=20)
+    assert paused.last_id < world.records()[0].pk
+
+    collector.reply(Reply())
+    eventually(
+        lambda: (
+            cursor.update(leased_until=None)
+            and not cursor.filter(pk=paused.pk, last_id=paused.last_id)
+        )
+    )

@@ -100,6 +100,24 @@ def test_a_callback_is_signed_and_retried_until_it_is_taken(world):
     assert first.headers["webhook-id"] == second.headers["webhook-id"]
 
 
+@pytest.mark.parametrize(
+    ("refusal", "delay"),
+    [(Reply(410), None), (Reply(503, headers={"Retry-After": "600"}), 10)],
+    ids=["gone", "retry-after"],
+)
+def test_a_callback_stops_at_a_410_and_waits_as_long_as_it_is_asked(world, refusal, delay):
+    def minutes_to_next_attempt():
+        due = Call.objects.get(pk=call_id(accepted)).callback_at
+        return due and round((due - timezone.now()).total_seconds() / 60)
+
+    with Upstream() as agent_side:
+        agent_side.reply(refusal)
+        world.agent(callback_url=f"{agent_side.url}/done")
+        accepted = world.call(world.write(), expects_response=False)
+        eventually(lambda: agent_side.requests and minutes_to_next_attempt() == delay)
+    assert len(agent_side.requests) == 1
+
+
 def test_old_calls_are_forgotten_but_not_their_audit_rows_or_an_unknown_outcome(world):
     rejected = world.call(world.write("sensitive", sensitive=True))
     world.decide(rejected, approve=False)

@@ -36,16 +36,35 @@ class Nginx(Listening):
     name = "nginx"
     gateway_ports = ()
 
-    def launch(self, lock):
+    def config(self):
         config = SHIPPED.read_text()
         for usual, port in zip((8443, 8711, 8712), (self.port, *self.gateway_ports), strict=True):
             config = config.replace(f":{usual}", f":{port}")
-        (self.home / "reach.conf").write_text(config)
+        return config
+
+    def launch(self, lock):
+        (self.home / "reach.conf").write_text(self.config())
         (self.home / "nginx.conf").write_text(NGINX_MAIN)
         write_certificate(home.make_private(self.home / "reach"))
         return self.run(
             require_program("nginx"), "-e", "stderr", "-p", self.home, "-c", "nginx.conf"
         )
+
+
+class PlainNginx(Nginx):
+    """Adds TLS to another server, with nginx's default limits, such as 1 MiB for a body."""
+
+    def __init__(self, folder, upstream_url):
+        super().__init__(folder)
+        self.upstream_url = upstream_url
+
+    def config(self):
+        return f"""server {{
+            listen 127.0.0.1:{self.port} ssl;
+            ssl_certificate reach/server.crt; ssl_certificate_key reach/server.key;
+            client_body_buffer_size 1m;
+            location / {{ proxy_pass {self.upstream_url}; }}
+        }}"""
 
 
 class PgBouncer(Listening):

@@ -5,6 +5,7 @@ The second gateway and worker reach Postgres through PgBouncer. The first worker
 
 import itertools
 import os
+import secrets
 import signal
 import socket
 import ssl
@@ -20,6 +21,7 @@ import httpx
 import psycopg
 import pytest
 
+from accounts.people import create_person
 from acl.actions import revoke_key
 from audit.models import Event
 from tests.harness import HANG, TESTER, Installation, Reply, eventually
@@ -172,6 +174,25 @@ def fail_to_log_in(http, person, **headers):
 
 def test_a_trusted_proxy_gives_the_real_address(world, cluster):
     assert fail_to_log_in(cluster.http, world.person()) == CLIENT
+
+
+def test_a_lockout_holds_at_both_gateways_and_only_for_that_clients_address(cluster):
+    password = secrets.token_hex(12)
+    name = create_person(f"p{secrets.token_hex(5)}", password, actor=TESTER).username
+
+    def log_in(address, typed, claimed):
+        trust = ssl.create_default_context(cadata=certificate()[0])
+        transport = httpx.HTTPTransport(verify=trust, local_address=address)
+        with httpx.Client(base_url=cluster.url, transport=transport, timeout=30) as http:
+            token = http.get("/admin/login/").cookies["csrftoken"]
+            form = {"username": name, "password": typed, "csrfmiddlewaretoken": token}
+            headers = {"X-Forwarded-For": claimed, "Origin": cluster.url}
+            return http.post("/admin/login/", data=form, headers=headers).status_code
+
+    guesses = [log_in("127.0.0.3", "wrong", claimed=f"192.0.2.{n}") for n in range(5)]
+    assert guesses == [200, 200, 200, 200, 429]
+    assert log_in("127.0.0.3", password, claimed="127.0.0.4") == 429
+    assert log_in("127.0.0.4", password, claimed="127.0.0.3") == 302
 
 
 def test_no_proxy_is_trusted_unasked(world, gateway):
