@@ -9,7 +9,7 @@ from connectors.http import client
 from gateway import snapshot
 from gateway.calls import leases
 from gateway.execution import circuit_breaker
-from runtime import background, resources, tracing
+from runtime import background, redis, resources, tracing
 
 DRAIN_S = 30
 
@@ -21,7 +21,12 @@ async def running(*loops: Callable[[], Coroutine[Any, Any, None]]) -> AsyncItera
         # Loading the configuration also refuses a wrong master key.
         await background.retry_until_available(snapshot.current)
         resources.collect_garbage_rarely()
-        loops = (leases.keep_renewing, circuit_breaker.keep_reporting, *loops)
+        loops = (
+            leases.keep_renewing,
+            circuit_breaker.keep_reporting,
+            redis.keep_following_primary,
+            *loops,
+        )
         tasks = [asyncio.create_task(run()) for run in loops]
         try:
             yield

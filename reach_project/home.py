@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import quote
 
 from runtime.errors import ConfigError
 
@@ -91,16 +91,3 @@ def database_url() -> str:
 
 def redis_url() -> str:
     return os.environ.get("REDIS_URL") or f"unix://{redis_socket(folder())}"
-
-
-def broker_url() -> str:
-    """The Redis URL in the form that Celery expects."""
-    url = urlsplit(redis_url())
-    options = dict(parse_qsl(url.query))
-    if "db" in options:
-        options["virtual_host"] = options.pop("db")
-    if url.scheme == "rediss":
-        # Unlike redis-py, Celery checks no certificate unless it is told to.
-        options.setdefault("ssl_cert_reqs", "required")
-    scheme = "redis+socket" if url.scheme == "unix" else url.scheme
-    return f"{scheme}://{url.netloc}{url.path}?{urlencode(options)}".removesuffix("?")

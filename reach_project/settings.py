@@ -13,6 +13,7 @@ from django.utils.functional import lazy
 
 from reach_project import home
 from runtime.errors import ConfigError
+from runtime.redis_url import RedisUrl
 
 BASE_DIR = Path(__file__).resolve().parent.parent
 MIB = 1024 * 1024
@@ -23,6 +24,21 @@ def _number(variable: str, default: int) -> int:
     if not text.isdecimal():
         raise ConfigError(f"{variable} must be a whole number, such as {default}; it is {text!r}.")
     return int(text)
+
+
+def _choice(variable: str, default: str, choices: tuple[str, ...]) -> str:
+    text = os.environ.get(variable, "").strip() or default
+    if text.lower() not in choices:
+        raise ConfigError(f"{variable} must be one of {', '.join(choices)}; it is {text!r}.")
+    return text.lower()
+
+
+def _storage() -> object:
+    """An error does not quote the value, since it may hold a password."""
+    try:
+        return json.loads(os.environ.get("REACH_STORAGE", "").strip() or "null")
+    except ValueError as error:
+        raise ConfigError(f"REACH_STORAGE must be JSON: {error}.") from None
 
 
 REACH_PUBLIC_URL = (os.environ.get("REACH_PUBLIC_URL") or "http://127.0.0.1:8710").rstrip("/")
@@ -38,9 +54,12 @@ REACH_IDLE_TIMEOUT_S = max(1, _number("REACH_IDLE_TIMEOUT_S", 30))
 REACH_LOGIN_FAILURES_PER_ADDRESS = _number("REACH_LOGIN_FAILURES_PER_ADDRESS", 20)
 REACH_MAX_REPLY_BYTES = _number("REACH_MAX_REPLY_BYTES", 32 * MIB)
 REACH_MAX_FILE_BYTES = _number("REACH_MAX_FILE_BYTES", 100 * MIB)
+# With 0, the limit depends on the free disk: see gateway/results/quota.py.
+REACH_MAX_STORED_BYTES = _number("REACH_MAX_STORED_BYTES", 0)
 REACH_MAX_MANIFEST_BYTES = _number("REACH_MAX_MANIFEST_BYTES", 50 * MIB)
 REACH_MAX_DEPTH = _number("REACH_MAX_DEPTH", 64)
 REACH_MAX_OPEN_TICKETS = _number("REACH_MAX_OPEN_TICKETS", 1000)
+REACH_QUERIES_PER_MINUTE = _number("REACH_QUERIES_PER_MINUTE", 3000)
 REACH_CALL_RETENTION_DAYS = max(1, _number("REACH_CALL_RETENTION_DAYS", 7))
 REACH_AUDIT_RETENTION_DAYS = _number("REACH_AUDIT_RETENTION_DAYS", 0)
 REACH_SEARCH_MODEL = os.environ.get("REACH_SEARCH_MODEL") or "Xenova/all-MiniLM-L6-v2"
@@ -62,7 +81,7 @@ _STATE_FOLDER_STORAGE = {
     "OPTIONS": {"location": home.folder() / "files", "directory_permissions_mode": 0o700},
 }
 STORAGES = {
-    "default": json.loads(os.environ.get("REACH_STORAGE") or "null") or _STATE_FOLDER_STORAGE,
+    "default": _storage() or _STATE_FOLDER_STORAGE,
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
@@ -106,6 +125,7 @@ MIDDLEWARE = [
     "console.submissions.SubmissionMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
+    "console.time_zones.middleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
@@ -146,6 +166,7 @@ UNFOLD = {
     "SHOW_LANGUAGES": True,
     "SHOW_HISTORY": False,
     "STYLES": ["/static/console/console.css"],
+    "SCRIPTS": ["/static/console/time_zone.js"],
 }
 FORMAT_MODULE_PATH = "console.formats"
 LOGIN_URL = "admin:login"
@@ -210,8 +231,11 @@ SPECTACULAR_SETTINGS = {
     "POSTPROCESSING_HOOKS": ["api.openapi.add_components"],
 }
 
-CELERY_BROKER_URL = home.broker_url()
-CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 5, "socket_connect_timeout": 2}
+_redis = RedisUrl.parse(REDIS_URL)
+CELERY_BROKER_URL = _redis.broker_url()
+CELERY_BROKER_TRANSPORT_OPTIONS = _redis.broker_options()
+# A primary that was demoted answers with errors. The worker must then reconnect, and not exit.
+CELERY_BROKER_CHANNEL_ERROR_RETRY = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_DEFAULT_QUEUE = "reach"
@@ -219,8 +243,12 @@ CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULE = {"tidy": {"task": "gateway.tidy", "schedule": 600}}
 
-_log_format = os.environ.get("REACH_LOG_FORMAT") or ("text" if sys.stderr.isatty() else "json")
-_log_level = (os.environ.get("REACH_LOG_LEVEL") or "WARNING").upper()
+_log_format = _choice(
+    "REACH_LOG_FORMAT", "text" if sys.stderr.isatty() else "json", ("json", "text")
+)
+_log_level = _choice(
+    "REACH_LOG_LEVEL", "warning", ("debug", "info", "warning", "warn", "error", "critical")
+).upper()
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

@@ -39,16 +39,13 @@ class _Setters:
 
     async def _listen(self) -> None:
         try:
-            with redis.translate_errors():
-                async with redis.client().pubsub() as channel:
-                    await channel.subscribe(_SETTERS)
-                    while True:  # The first message confirms the subscription.
-                        message = await channel.get_message(timeout=60)
-                        if message and message["type"] == "message":
-                            self.ids.add(int(message["data"]))
-                        else:
-                            self.ids.update(map(int, await redis.client().smembers(_SETTERS)))
-                            self.was_read.set()
+            async for message in redis.subscribe(_SETTERS):
+                if message:
+                    self.ids.add(int(message))
+                else:
+                    with redis.translate_errors():
+                        self.ids.update(map(int, await redis.client().smembers(_SETTERS)))
+                    self.was_read.set()
         finally:
             self.was_read.set()
 

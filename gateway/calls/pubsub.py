@@ -56,14 +56,10 @@ async def keep_listening() -> None:
 
 
 async def _listen() -> None:
-    with redis.translate_errors():
-        async with redis.client().pubsub(ignore_subscribe_messages=True) as channel:
-            await channel.subscribe(CHANNEL)
-            while True:
-                message = await channel.get_message(timeout=60)
-                for topic in message["data"].decode().split() if message and _listeners else ():
-                    for callback in _listeners.get(topic, ()):
-                        callback()
+    async for message in redis.subscribe(CHANNEL):
+        for topic in message.decode().split() if message and _listeners else ():
+            for callback in _listeners.get(topic, ()):
+                callback()
 
 
 async def _send() -> None:
@@ -84,7 +80,9 @@ def wake_worker() -> None:
     try:
         with app.producer_or_acquire() as producer:
             producer.connection.ensure_connection(max_retries=0)
-            app.send_task(WAKE_TASK, producer=producer, retry=False, expires=60)
+            # The retry opens a new connection, which finds the new primary after a failover.
+            once = {"max_retries": 1, "interval_start": 0}
+            app.send_task(WAKE_TASK, producer=producer, retry_policy=once, expires=60)
     except (KombuError, RedisError, OSError) as error:
         log.info("No worker was woken, so the call waits for the next poll: %s", error)
 

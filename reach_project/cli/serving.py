@@ -58,6 +58,7 @@ def web(host: Host = HOST, port: Port = PORT, workers: Workers = 1) -> None:
     processes.check_proxies()
     processes.require_free_port(host, port)
     database.check()
+    processes.check_services()
     database.hold_calls_if_restored()
     processes.set_default_public_url(host, port)
     processes.exec_command(processes.web_command(host, port, workers, processes.LAME_DUCK_S))
@@ -70,4 +71,5 @@ def worker() -> None:
     from reach_project.server import processes
 
     database.check()
+    processes.check_services()
     processes.exec_command(processes.worker_command())

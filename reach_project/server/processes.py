@@ -11,8 +11,12 @@ from ipaddress import ip_network
 from pathlib import Path
 from typing import NoReturn
 
+from django.core.files.storage import storages
+
+from reach_project import database
 from reach_project.server.embedded.child import Child, spawn
-from runtime.errors import ConfigError
+from runtime import redis
+from runtime.errors import BackendUnavailable, ConfigError
 from runtime.formatting import join_host_port
 
 OPEN_FILES = 65_536
@@ -80,7 +84,8 @@ class Web(Child):
     def is_ready(self) -> bool:
         connection = HTTPConnection(local_address(self.host, self.port), timeout=5)
         with closing(connection), suppress(OSError, HTTPException):
-            connection.request("GET", "/readyz")
+            # Not /readyz: with a full disk the server must still start, so that it can clean up.
+            connection.request("GET", "/healthz")
             return connection.getresponse().status == 200
         return False
 
@@ -109,3 +114,20 @@ def check_proxies() -> None:
             "was. The console will not open until REACH_TRUSTED_PROXIES has your proxy's address.",
             file=sys.stderr,
         )
+
+
+def check_services(*, redis_may_be_down: bool = True) -> None:
+    """Raises `ConfigError` if the file storage or Redis is set up in a way that cannot work."""
+    database.set_up()
+    try:
+        storages["default"]
+    except Exception as error:  # Each storage backend raises its own kinds of error.
+        raise ConfigError(
+            f"Cannot use REACH_STORAGE ({type(error).__name__}: {error}). "
+            'Give an entry of Django\'s STORAGES: {"BACKEND": "package.Class", "OPTIONS": {}}.'
+        ) from error
+    try:
+        redis.check()
+    except BackendUnavailable as error:
+        if not redis_may_be_down:
+            raise ConfigError(f"Cannot use Redis ({error.__cause__}). Check REDIS_URL.") from error

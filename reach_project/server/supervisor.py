@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-import redis
-
 from reach_project import database, home
 from reach_project.server import processes
 from reach_project.server.embedded import ownership
@@ -34,7 +32,7 @@ def serving(host: str, port: int, workers: int = 1) -> Iterator[list[Child]]:
     web, worker = processes.Web(folder, host, port, workers), processes.Worker(folder)
     with ownership.run_for_server(folder, services):
         try:
-            _require_redis()
+            processes.check_services(redis_may_be_down=False)
             database.migrate()
             web.begin()
             worker.begin()
@@ -76,14 +74,6 @@ def supervise(children: Sequence[Child]) -> NoReturn:
                 )
             _print_status(f"The {child.name} process ended; starting it again.")
             child.begin()
-
-
-def _require_redis() -> None:
-    try:
-        with redis.Redis.from_url(home.redis_url(), socket_connect_timeout=5) as client:
-            client.ping()
-    except (redis.RedisError, ValueError) as error:
-        raise ConfigError(f"Cannot use Redis ({error}). Check REDIS_URL.") from error
 
 
 def _handle_stop_signal(*_: object) -> NoReturn:
