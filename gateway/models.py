@@ -167,6 +167,18 @@ class MessageAlias(InternalModel):
     call = models.ForeignKey(Call, models.CASCADE)
 
 
+class BlobState(models.TextChoices):
+    WRITING = "writing"
+    STORED = "stored"
+    # It is no longer counted, and its bytes are to be deleted.
+    DISCARDED = "discarded"
+
+
+class StoredBlobs(models.Manager["Blob"]):
+    def get_queryset(self) -> models.QuerySet["Blob"]:
+        return super().get_queryset().filter(state=BlobState.STORED)
+
+
 class Blob(Owned):
     """A file or a large result. Its bytes are in Django's storage, under its id."""
 
@@ -180,14 +192,31 @@ class Blob(Owned):
     handling = models.JSONField(default=dict)
     name = models.TextField()
     content_type = models.TextField()
+    # While it is being written, this is the room that is reserved for it.
     size = models.BigIntegerField()
+    # Only `results.quota` changes it.
+    state = models.TextField(choices=BlobState, default=BlobState.STORED)
     expires_at = models.DateTimeField(db_index=True)
+
+    objects = StoredBlobs()
+    in_any_state = models.Manager["Blob"]()
 
     class Meta:
         default_permissions = ()
+        indexes = [
+            models.Index(
+                fields=["agent_id", "tenant", "user", "expires_at"],
+                condition=Q(state="stored") & ~Q(capability=""),
+                name="results_by_age",
+            )
+        ]
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_upload(self) -> bool:
+        return not self.capability
 
     def described(self) -> dict[str, Any]:
         """What stands for it in a reply."""
@@ -198,6 +227,19 @@ class Blob(Owned):
             "size": self.size,
             "expires_at": self.expires_at.isoformat(timespec="seconds"),
         }
+
+
+class StorageUse(Owned):
+    """How many bytes of files and results one owner has. Only `results.quota` changes it."""
+
+    total = models.BigIntegerField()
+    uploads = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["agent_id", "tenant", "user"], name="one_use_each")
+        ]
 
 
 class SessionLabel(Owned):

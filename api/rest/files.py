@@ -2,16 +2,11 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
-from tempfile import TemporaryFile
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import msgspec
 from django.conf import settings
-from django.core.exceptions import SuspiciousOperation
-from django.core.files.uploadedfile import UploadedFile
-from django.core.files.uploadhandler import TemporaryFileUploadHandler
 from django.http import (
     HttpRequest,
     HttpResponse,
@@ -19,23 +14,22 @@ from django.http import (
     HttpResponseRedirect,
     StreamingHttpResponse,
 )
-from django.http.multipartparser import MultiPartParser, MultiPartParserError
 from django.utils.http import content_disposition_header
 
 from acl.callers import Caller
 from api import openapi
 from api.request import LazyRequest
+from api.rest import multipart
 from api.views import AgentAPIView, query, reply
 from audit import writer as audit
 from gateway import outcomes
+from gateway.checks import visibility
 from gateway.checks.authorization import INVALID_CONTEXT
 from gateway.models import Blob
 from gateway.outcomes import Code, Refusal
-from gateway.results import handling, release, storage, stored_results
-from gateway.snapshot import Snapshot
+from gateway.results import handling, quota, release, storage, stored_results
 
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
-_MULTIPART_OVERHEAD = 64 * 1024
 
 
 class Name(msgspec.Struct):
@@ -56,10 +50,14 @@ class Files(AgentAPIView):
     async def post(self, request: LazyRequest) -> HttpResponse:
         if (caller := self.caller).delegation == "invalid":  # The file would get the wrong owner.
             raise Refusal(Code.DENIED, INVALID_CONTEXT)
+        in_session = visibility.in_session(caller, caller.named_session or caller.default_session)
+        if not await asyncio.to_thread(visibility.visible_capabilities, self.snapshot, in_session):
+            raise Refusal(Code.DENIED, "You may call no tool, so you may not upload a file.")
         try:
-            blob = await _receive(request, self.snapshot, caller)
-        except storage.FileTooLarge as error:
+            blob = await _receive(request, caller)
+        except (storage.FileTooLarge, quota.QuotaExceeded) as error:
             raise Refusal(Code.TOO_LARGE, f"Nothing was kept: {error}.") from None
+        await handling.attach_to_upload(self.snapshot, caller, blob)
         await audit.commit_event(
             audit.event(caller.agent.name, "file.upload", blob.id, size=blob.size)
         )
@@ -97,42 +95,17 @@ class Results(AgentAPIView):
         return download(blob, asked)
 
 
-async def _receive(request: LazyRequest, snapshot: Snapshot, caller: Caller) -> Blob:
-    most = settings.REACH_MAX_FILE_BYTES + _MULTIPART_OVERHEAD
-    if int(request.META.get("CONTENT_LENGTH") or 0) > most:
+async def _receive(request: LazyRequest, caller: Caller) -> Blob:
+    length = int(request.META.get("CONTENT_LENGTH") or 0)
+    if length > settings.REACH_MAX_FILE_BYTES + multipart.OVERHEAD:
         raise storage.FileTooLarge
-
-    async def save(name: str, kind: str, chunks: AsyncIterator[bytes]) -> Blob:
-        blob = await storage.save(storage.new_blob(caller.owner, name, kind), chunks)
-        await handling.attach_to_upload(snapshot, caller, blob)
-        return blob
-
-    if request.content_type != "multipart/form-data":
-        kind = request.META.get("CONTENT_TYPE") or "application/octet-stream"
-        return await save(query(request, Name).name, kind, request.chunks())
-    with TemporaryFile() as body:
-        async for chunk in request.chunks():
-            if body.tell() + len(chunk) > most:
-                raise storage.FileTooLarge
-            await asyncio.to_thread(body.write, chunk)
-        with await asyncio.to_thread(_only_file, request, body) as file:
-            return await save(file.name or "file", file.content_type or "", _chunks(file))
-
-
-def _only_file(request: HttpRequest, body: Any) -> "UploadedFile[bytes]":
-    headers = request.META | {"CONTENT_LENGTH": body.tell()}
-    body.seek(0)
-    try:
-        _, files = MultiPartParser(headers, body, [TemporaryFileUploadHandler()]).parse()
-        [file] = (file for _, group in files.lists() for file in group)
-    except (MultiPartParserError, SuspiciousOperation, LookupError, ValueError):
-        raise Refusal(Code.BAD_REQUEST, "Send a form that holds exactly one file.") from None
-    return cast("UploadedFile[bytes]", file)
-
-
-async def _chunks(file: "UploadedFile[bytes]") -> AsyncIterator[bytes]:
-    while chunk := await asyncio.to_thread(file.read, storage.FRAME):
-        yield chunk
+    kind = request.META.get("CONTENT_TYPE") or "application/octet-stream"
+    if request.content_type == "multipart/form-data":
+        await (file := multipart.FormFile(kind, request.chunks())).start()
+        name, kind, chunks = file.name, file.content_type, file.chunks()
+    else:
+        name, chunks = query(request, Name).name, request.chunks()
+    return await storage.save(storage.new_blob(caller.owner, name, kind), chunks, length)
 
 
 def download(blob: Blob, asked: re.Match[str] | None = None) -> HttpResponseBase:

@@ -1,7 +1,5 @@
 """Whether this process is alive, whether it can take calls, and the installation's metrics."""
 
-import asyncio
-from collections.abc import Awaitable
 from typing import Literal
 
 import msgspec
@@ -11,23 +9,13 @@ from django.utils.crypto import constant_time_compare
 from drf_spectacular.utils import extend_schema
 
 from api import openapi
+from api.rest import readiness
 from api.views import AgentAPIView, json_response
-from gateway import snapshot
 from gateway.outcomes import Code, Refusal
-from runtime import background, redis
-from runtime.errors import BackendUnavailable
-
-_TIMEOUT_S = 3
 
 
 class Liveness(msgspec.Struct):
     status: Literal["ok"]
-
-
-class Readiness(msgspec.Struct):
-    status: Literal["ok", "degraded", "unavailable"]
-    postgres: bool
-    redis: bool
 
 
 class Alive(AgentAPIView):
@@ -41,26 +29,11 @@ class Ready(AgentAPIView):
         "readyz",
         "The process can take calls; without Redis, only those under no rate limit",
         public=True,
-        replies={200: Readiness, 503: Readiness},
+        replies={200: readiness.Readiness, 503: readiness.Readiness},
     )
     async def get(self, request: HttpRequest) -> HttpResponse:
-        found = await asyncio.gather(_answers(snapshot.current()), _answers(_ping()))
-        if not found[0] or background.stopping.is_set():
-            return json_response(Readiness("unavailable", *found), 503)
-        return json_response(Readiness("ok" if found[1] else "degraded", *found))
-
-
-async def _ping() -> None:
-    with redis.translate_errors():
-        await redis.client().ping()
-
-
-async def _answers(probe: Awaitable[object]) -> bool:
-    try:
-        await asyncio.wait_for(probe, _TIMEOUT_S)
-    except (BackendUnavailable, TimeoutError):
-        return False
-    return True
+        found = await readiness.current()
+        return json_response(found, 503 if found.status == "unavailable" else 200)
 
 
 class Metrics(AgentAPIView):

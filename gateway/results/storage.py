@@ -2,20 +2,27 @@
 
 import asyncio
 import logging
+import os
 import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Callable
+from contextlib import suppress
 from datetime import timedelta
-from tempfile import TemporaryFile
+from functools import partial
+from itertools import groupby, islice
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import default_storage
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from acl.callers import Owner
 from gateway.models import Blob
-from runtime import keyring
+from gateway.results import quota
+from runtime import background, keyring
 from runtime.errors import BackendUnavailable
 from runtime.orm_threads import run_orm
 
@@ -23,6 +30,7 @@ from runtime.orm_threads import run_orm
 LIFETIME = timedelta(hours=48)
 FRAME = 256 * 1024
 _TAG = 16
+_BATCH = 1000
 
 log = logging.getLogger(__name__)
 
@@ -43,18 +51,26 @@ def new_blob(owner: Owner, name: str, content_type: str) -> Blob:
     )
 
 
-async def save(blob: Blob, chunks: AsyncIterable[bytes]) -> Blob:
+async def save(blob: Blob, chunks: AsyncIterable[bytes], expected_size: int = 0) -> Blob:
+    """Raises `FileTooLarge`, and for an upload `QuotaExceeded`. After an error nothing is kept."""
     cipher = keyring.current().cipher(blob.id.encode())
-    with await _storage(TemporaryFile) as file:
+    try:
+        # The row is saved first, so that the bytes are deleted later even if this process dies.
+        reserved = await _reserve(blob, expected_size, expected_size or FRAME)
+        await _storage(_create_draft, blob.id)
         async for frame in _frames(chunks):
-            if blob.size + len(frame) > settings.REACH_MAX_FILE_BYTES:
+            if (size := blob.size + len(frame)) > settings.REACH_MAX_FILE_BYTES:
                 raise FileTooLarge
+            if size > reserved:
+                reserved = await _reserve(blob, size, 2 * size)
             encrypted = cipher.encrypt(_nonce(blob.size // FRAME), frame, None)
-            await _storage(file.write, encrypted)
-            blob.size += len(frame)
-        # The row is saved first, so that the bytes are deleted later even if this fails halfway.
-        await run_orm(lambda: blob.save(force_insert=True))
-        await _storage(default_storage.save, blob.id, File(file))
+            await _storage(_append_to_draft, blob.id, encrypted)
+            blob.size = size
+        await _storage(_store_draft, blob.id)
+        _delete_soon(await run_orm(partial(quota.complete, blob)))
+    except BaseException:
+        await asyncio.shield(background.spawn(_abandon(blob)))
+        raise
     return blob
 
 
@@ -69,9 +85,70 @@ async def read(blob: Blob, start: int = 0, end: int | None = None) -> AsyncItera
 
 
 def delete_expired() -> None:
-    for blob in Blob.objects.filter(expires_at__lt=timezone.now()).iterator():
-        default_storage.delete(blob.id)
-        blob.delete()
+    """A file that cannot be deleted keeps its row, so the next clean-up tries it again."""
+    expired = Blob.in_any_state.filter(expires_at__lte=Now()).order_by("agent_id")
+    for agent_id, rows in groupby(expired.values_list("agent_id", "pk").iterator(), itemgetter(0)):
+        while ids := [blob_id for _, blob_id in islice(rows, _BATCH)]:
+            quota.discard(agent_id, ids)
+            Blob.in_any_state.filter(pk__in=_delete_files(ids)).delete()
+
+
+async def _reserve(blob: Blob, needed: int, wanted: int) -> int:
+    reserved, evicted = await run_orm(partial(quota.reserve, blob, needed, wanted))
+    _delete_soon(evicted)
+    return reserved
+
+
+async def _abandon(blob: Blob) -> None:
+    await asyncio.to_thread(_delete_files, [blob.id])
+    with suppress(BackendUnavailable):
+        await run_orm(partial(quota.discard, blob.agent_id, [blob.id]))
+
+
+def _delete_soon(ids: list[str]) -> None:
+    if ids:
+        background.spawn(asyncio.to_thread(_delete_files, ids))
+
+
+def _delete_files(ids: list[str]) -> list[str]:
+    """Returns the ids of those that are gone."""
+    deleted = []
+    for blob_id in ids:
+        try:
+            _draft_path(blob_id).unlink(missing_ok=True)
+            default_storage.delete(blob_id)
+        except Exception as error:
+            log.error("The stored file %s could not be deleted: %r", blob_id, error)
+        else:
+            deleted.append(blob_id)
+    return deleted
+
+
+class _Draft(File):  # type: ignore[type-arg]
+    def temporary_file_path(self) -> str:
+        """With this method, Django's own storage renames the file and does not copy it."""
+        return str(self.name)
+
+
+def _draft_path(blob_id: str) -> Path:
+    return quota.local_folder() / f"{blob_id}.part"
+
+
+def _create_draft(blob_id: str) -> None:
+    quota.local_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    _draft_path(blob_id).touch(mode=0o600)
+
+
+def _append_to_draft(blob_id: str, content: bytes) -> None:
+    with _draft_path(blob_id).open("r+b") as file:  # This mode never recreates a deleted draft.
+        file.seek(0, os.SEEK_END)
+        file.write(content)
+
+
+def _store_draft(blob_id: str) -> None:
+    with _draft_path(blob_id).open("rb") as file:
+        default_storage.save(blob_id, _Draft(file))
+    _draft_path(blob_id).unlink(missing_ok=True)
 
 
 async def _storage(operation: Callable[..., Any], *arguments: Any) -> Any:

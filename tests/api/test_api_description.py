@@ -67,6 +67,7 @@ def test_a_result_a_ticket_and_a_denial_are_as_described(api, world, accept):
 
 @pytest.mark.parametrize(("headers", "status"), [({}, 200), ({"Range": "bytes=1-"}, 206)])
 def test_a_download_is_as_described(api, world, headers, status):
+    world.read()
     kept = world.request("POST", "/files", files={"file": ("a.csv", b"a,b", "text/csv")}).json()
     case = api["/results/{ref}"]["GET"].Case(path_parameters={"ref": kept["data"]["file"]})
     assert check(world, case, **headers).status_code == status

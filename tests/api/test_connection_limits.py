@@ -112,6 +112,7 @@ def test_a_key_that_is_revoked_while_its_body_arrives_is_refused(world, connect)
 
 
 def test_a_client_that_stops_sending_is_disconnected(world, connect):
+    world.read()
     starts = [b"", b"GET /healthz HT", head("/reach", 10), head("/files", 10, world.key)]
     starts += [head("/reach", 500 * KIB, world.key), head("/admin/login/", 10)]
     for client in [connect(start) for start in starts]:

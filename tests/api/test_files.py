@@ -26,6 +26,7 @@ def result(world, ref, key=None, **part):
 
 
 def upload(world, key=None, **options):
+    world.read()  # An agent that may call nothing may not upload.
     return shaped(world.request("POST", "/files", key, **options))
 
 

@@ -71,7 +71,12 @@ def test_a_query_puts_the_best_match_first(world, query):
 
 def test_health_needs_no_credential(gateway):
     assert gateway.http.get("/healthz").json() == {"status": "ok"}
-    assert gateway.http.get("/readyz").json() == {"status": "ok", "postgres": True, "redis": True}
+    assert gateway.http.get("/readyz").json() == {
+        "status": "ok",
+        "postgres": True,
+        "redis": True,
+        "disk": True,
+    }
 
 
 def test_real_replies_fit_the_openapi_description(world):

@@ -171,6 +171,7 @@ def test_a_long_text_file_is_read_in_pieces(world):
     ],
 )
 def test_only_text_is_read_from_a_file(world, body, kind, path, told):
+    world.read()
     reference = world.request("POST", "/files", content=body, headers={"Content-Type": kind})
     asked = {"result_ref": reference.json()["data"]["file"], "path": path}
     result = call(world, "reach-read-result", asked)

@@ -67,6 +67,7 @@ def test_a_write_succeeds_although_its_long_result_cannot_be_stored(world):
 
 
 def test_an_upload_to_a_failing_storage_is_refused_as_unavailable(world):
+    world.read()
     assert world.request("POST", "/files", content=b"text").json()["error"]["code"] == "UNAVAILABLE"
 
 

@@ -84,7 +84,7 @@ def test_without_redis_only_limited_calls_are_refused(site):
         assert error(site.call("limited")) == "UNAVAILABLE"
         assert [site.call(name)["code"] for name in ("read", "write")] == [0, 0]
         assert site.follow(site.call("write", expects_response=False))["code"] == 0
-        assert site.parts.http.get("/readyz").json()["status"] == "degraded"
+        eventually(lambda: site.parts.http.get("/readyz").json()["status"] == "degraded")
     finally:
         site.parts.redis.start()
     assert site.call("limited")["code"] == 0
@@ -112,12 +112,30 @@ def test_without_postgres_nothing_is_sent_and_no_data_leaves_unaudited(site, cal
         assert [error(site.call(name)) for name in ("read", "write")] == ["UNAVAILABLE"] * 2
         assert (error(read.result()), read.result()["data"]) == ("UNAVAILABLE", None)
         assert error(write.result()) == "OUTCOME_UNKNOWN"
-        assert site.parts.http.get("/readyz").status_code == 503
+        assert_unready(site, "postgres")
         assert site.parts.http.get("/healthz").status_code == 200
     finally:
         site.parts.postgres.start()
     assert site.follow(write.result())["code"] == 0
     assert len(site.upstream.requests) == 2
+
+
+def assert_unready(site, part):
+    eventually(lambda: not site.parts.is_ready())
+    report = site.parts.http.get("/readyz").json()
+    assert [name for name, value in report.items() if value is False] == [part]
+
+
+def test_a_database_that_cannot_write_to_its_disk_makes_the_gateway_unready(site):
+    """A test cannot fill the disk, but this setting makes Postgres fail at the same step."""
+    site.parts.execute("ALTER SYSTEM SET temp_file_limit = 0")
+    site.parts.execute("SELECT pg_reload_conf()")
+    try:
+        assert_unready(site, "postgres")
+    finally:
+        site.parts.execute("ALTER SYSTEM RESET temp_file_limit")
+        site.parts.execute("SELECT pg_reload_conf()")
+    eventually(site.parts.is_ready)
 
 
 def test_a_database_that_takes_no_writes_is_unavailable_until_it_does(site):
@@ -127,6 +145,7 @@ def test_a_database_that_takes_no_writes_is_unavailable_until_it_does(site):
     try:
         assert [error(site.call(name)) for name in ("read", "write")] == ["UNAVAILABLE"] * 2
         time.sleep(1.5)  # for each of the worker's jobs to reconnect
+        assert_unready(site, "postgres")
     finally:
         site.parts.execute(
             "BEGIN READ WRITE; ALTER ROLE reach RESET default_transaction_read_only; COMMIT"

@@ -168,7 +168,8 @@ def test_the_async_client_calls_and_streams(world):
         assert apart.submit(asyncio.run, use()).result() == [1, 1, "a\u2028b", 2]
 
 
-def test_files_go_up_and_come_back(client, tmp_path):
+def test_files_go_up_and_come_back(world, client, tmp_path):
+    world.read()
     (path := tmp_path / "报告.pdf").write_bytes(b"\x00\xff")
     assert client.download(client.upload(path)) == b"\x00\xff"
 
