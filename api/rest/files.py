@@ -18,12 +18,13 @@ from django.utils.http import content_disposition_header
 
 from acl.callers import Caller
 from api import openapi
+from api.disconnects import cancel_on_disconnect
 from api.request import LazyRequest
 from api.rest import multipart
 from api.views import AgentAPIView, query, reply
 from audit import writer as audit
 from gateway import outcomes
-from gateway.checks import visibility
+from gateway.checks import rate_limits, visibility
 from gateway.checks.authorization import INVALID_CONTEXT
 from gateway.models import Blob
 from gateway.outcomes import Code, Refusal
@@ -45,9 +46,15 @@ class Files(AgentAPIView):
         body=bytes,
         media_type="*/*",
         query=Name,
-        replies={200: outcomes.Outcome, 413: outcomes.Outcome, **openapi.LISTING_ERRORS},
+        replies={
+            200: outcomes.Outcome,
+            413: outcomes.Outcome,
+            429: outcomes.Outcome,
+            **openapi.LISTING_ERRORS,
+        },
     )
     async def post(self, request: LazyRequest) -> HttpResponse:
+        await rate_limits.take_token_for(self.caller, "uploads")
         if (caller := self.caller).delegation == "invalid":  # The file would get the wrong owner.
             raise Refusal(Code.DENIED, INVALID_CONTEXT)
         in_session = visibility.in_session(caller, caller.named_session or caller.default_session)
@@ -81,6 +88,7 @@ class Results(AgentAPIView):
             206: None,
             404: outcomes.Outcome,
             413: outcomes.Outcome,
+            429: outcomes.Outcome,
             416: None,
             **openapi.LISTING_ERRORS,
         },
@@ -91,7 +99,9 @@ class Results(AgentAPIView):
             raise Refusal(Code.NOT_FOUND, "You have no such result or file; it may have expired.")
         asked = _RANGE.fullmatch(request.META.get("HTTP_RANGE", ""))
         if blob.is_result and not asked:
-            return reply(await release.stored_result(blob, query(request, stored_results.Part)))
+            await rate_limits.take_token_for(self.caller, "result queries")
+            read = release.stored_result(blob, query(request, stored_results.Part))
+            return reply(await cancel_on_disconnect(request, read))
         return download(blob, asked)
 
 

@@ -15,7 +15,7 @@ from gateway.calls.confirmation import Finding
 from gateway.calls.dispatcher import Dispatcher
 from gateway.models import Call, Spend, State
 from gateway.outcomes import Execution
-from runtime import background, postgres
+from runtime import background, offload, postgres
 from runtime.background import Job, orm_job
 
 BATCH = 2000
@@ -61,7 +61,9 @@ async def _recheck(stored: Call) -> float | None:
     # If the capability's target has changed, the check would look at some other system.
     if not (tool and (confirm := tool.spec.confirm) and agent and tool.terms == stored.terms):
         return None
-    call, unknown = store.resume(config, store.caller_of(agent, stored), stored), stored.outcome()
+    caller, size = store.caller_of(agent, stored), len(stored.encrypted_arguments)
+    call = await offload.in_thread_if_large(agent.id, size, store.resume, config, caller, stored)
+    unknown = stored.outcome()
     finding = await confirmation.check(call, confirm, stored, confirmation.result_in(unknown))
     if finding is Finding.PROVED:
         outcome = confirmation.confirmed(unknown, confirm.capability)

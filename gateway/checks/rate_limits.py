@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Literal
 
 import msgspec
+from django.conf import settings
 from redis.commands.core import AsyncScript
 
 from acl.callers import Caller
@@ -26,7 +27,6 @@ Shortfall = tuple[int, float]
 # The braces put every bucket in one hash slot, which Redis Cluster requires of a script's keys.
 KEY_PREFIX = "reach:{limit}:"
 MAX_NESTED_CALLS = 1000
-QUERIES_PER_MINUTE = 3000
 TRACE_MEMORY_S = 24 * 3600
 _REDIS_WAIT_S = 0.5
 _decode = msgspec.json.Decoder(list[Shortfall | None]).decode
@@ -97,7 +97,7 @@ async def take_token_for(
     caller: Caller, work: Literal["search", "routing", "uploads", "result queries"]
 ) -> None:
     """Limit work that is not a call. Raises `Refusal`. While Redis is down, there is no limit."""
-    if not (per_minute := QUERIES_PER_MINUTE):
+    if not (per_minute := settings.REACH_QUERIES_PER_MINUTE):
         return
     # Many people sign in as one agent, so each has a bucket.
     person = caller.restrictions.user if caller.is_person else ""

@@ -1,11 +1,15 @@
 """Large or costly input gets the same answers as small input, and its cost has a bound."""
 
 import json
+import socket
+import time
 from contextlib import ExitStack
 
 import pytest
 
+from gateway.checks.rate_limits import KEY_PREFIX
 from registry import conditions
+from runtime import redis
 from tests.harness import Reply
 from tests.harness.agents import Provider
 from tests.harness.world import error, schema, shaped
@@ -103,3 +107,45 @@ def test_an_offer_has_a_size_limit(world):
     with ExitStack() as stack:
         huge = schema(**{f"name{number}": "string" for number in range(5000)})
         assert "larger than" in Provider(world, stack, "a").register(input_schema=huge)["message"]
+
+
+def test_a_query_stops_when_its_caller_leaves(world):
+    reference, url = stored_result(world), world.gateway.http.base_url
+    with socket.create_connection((url.host, url.port)) as leaving:
+        leaving.sendall(
+            f"GET /results/{reference}?path={ENDLESS} HTTP/1.1\r\nHost: {url.host}\r\n"
+            f"Authorization: Bearer {world.key}\r\n\r\n".encode()
+        )
+        leaving.settimeout(0.5)
+        with pytest.raises(TimeoutError):
+            leaving.recv(1)
+    # An agent has one child process, so this would wait for the first query's limits.
+    started = time.monotonic()
+    assert shaped(world.get(f"/results/{reference}", path="rows[2].id"))["data"] == 2
+    assert time.monotonic() - started < 4
+
+
+def test_work_that_is_not_a_call_has_a_rate_limit_for_each_agent(world):
+    reference, other = stored_result(world), world.other_key()
+    for work in ("search", "routing", "uploads", "result queries"):
+        empty = {"tokens": 0, "at": time.time() + 60}
+        redis.blocking_client().hset(f"{KEY_PREFIX}{work}:{world.name}:", mapping=empty)
+    for response in (
+        world.get("/tools", q="things"),
+        world.get("/capabilities", q="things"),
+        world.request("POST", "/route", json={"intent": "things"}),
+        world.request("POST", "/files", content=b"text"),
+        world.get(f"/results/{reference}", path="rows[0]"),
+    ):
+        assert error(shaped(response)) == "RATE_LIMITED"
+        assert response.headers["Retry-After"] == "1"
+    for name, arguments in (
+        ("reach-find-tools", {"query": "things"}),
+        ("reach-read-result", {"result_ref": reference}),
+    ):
+        assert "RATE_LIMITED" in str(
+            mcp(world, "tools/call", {"name": name, "arguments": arguments})
+        )
+    assert world.get("/tools", other, q="things").status_code == 200
+    assert world.get("/tools").status_code == 200
+    assert world.call(f"{world.name}.read")["code"] == 0
