@@ -5,12 +5,15 @@ from html import unescape
 
 import pytest
 from axes.models import AccessAttempt
-from django.contrib.auth.models import Group
+from django.contrib.auth.models import Group, User
+from django.test import Client
 
+from accounts import logins
 from accounts.groups import set_rights
 from accounts.team_rights import Right
 from acl.models import Rule
 from audit.models import Event
+from audit.writer import record_event
 from gateway import actions
 from registry.actions import set_secret, switch
 from registry.models import Capability
@@ -193,6 +196,22 @@ def test_a_lockout_is_lifted_from_the_persons_page(root, world):
     assert "failed logins from: 192.0.2.1" in root.get(page(person)).text
     assert "Lift the lockout" not in root.post(page(person), {"unlock": ""}).text
     assert Event.objects.get(action="person.unlock", subject=person.username).actor == root.name
+
+
+def test_lifting_a_lockout_forgives_wrong_second_factors(root, world):
+    name = (person := world.person()).username
+    for _ in range(logins.MAX_SECOND_FACTOR_FAILURES):
+        record_event(name, "login.fail", name, method=logins.SECOND_FACTOR)
+    assert "from: every address" in root.get(page(person)).text
+    root.post(page(person), {"unlock": ""})
+    assert not logins.has_guessed_too_often(person)
+
+
+@pytest.mark.filterwarnings("ignore:No directory at")
+def test_the_login_page_says_how_to_create_the_first_user(root, gateway, monkeypatch):
+    assert "reach user create" not in Visitor(gateway).get("login/").text
+    monkeypatch.setattr(User.objects, "exists", lambda: False)
+    assert "reach user create" in Client(SERVER_NAME="localhost").get("/admin/login/").text
 
 
 def test_a_second_import_tells_declined_operations_from_new_ones(root, world):

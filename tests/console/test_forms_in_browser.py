@@ -49,6 +49,19 @@ def test_a_double_click_grants_one_role_and_reports_success(visit, world):
     assert Grant.objects.filter(agent__name=world.name).count() == 1
 
 
+def test_a_double_click_that_outlasts_the_page_leaves_an_agent_stopped(visit, world):
+    tab = visit(path_of(world.agent()))
+    tab.get_by_role("button", name="Stop this agent").click()
+    tab.get_by_role("button", name="Switch on").hover()
+    tab.wait_for_load_state()
+    tab.evaluate(
+        "addEventListener('submit', (sent) => { window.sent = true; sent.preventDefault(); })"
+    )
+    tab.mouse.down(click_count=2)
+    tab.mouse.up(click_count=2)
+    assert tab.evaluate("window.sent") is None
+
+
 def test_a_picker_adds_a_line(visit, world):
     read, rule = world.read(), Rule.objects.get(name=world.name)
     tab = visit(path_of(rule))

@@ -8,12 +8,14 @@ import httpx
 import pytest
 from django.contrib.auth.models import Group
 from django.db.models import F
+from django.test import Client
 
 from accounts import groups
 from accounts.team_rights import Right
 from acl.models import Grant, Key
 from console.models import Submission
 from registry.actions import config_transaction
+from tests.accounts.test_second_factors import SECURITY, Local, is_logged_in, totp
 from tests.harness import TESTER
 from tests.harness.console import Form, Visitor, fresh, page
 
@@ -54,6 +56,29 @@ def test_a_repeat_gets_the_first_message_and_no_error(root, world):
     for response in root.post(path, values), root.post(path, values):
         assert f"Saved {world.name}." in response.text
         assert CONFLICT not in response.text
+
+
+@pytest.mark.filterwarnings("ignore:No directory at")
+def test_a_repeat_at_another_process_gets_the_same_key(root, world):
+    values, here = filled(root, KEY, agent=world.name), Client(SERVER_NAME="localhost")
+    here.cookies.load({cookie.name: cookie.value for cookie in root.http.cookies.jar})
+    assert key_in(root.post(KEY, values)) == key_in(here.post(f"/admin/{KEY}", values))
+
+
+def test_a_repeat_gets_the_recovery_codes_and_the_session_that_the_first_made(gateway):
+    ann = Local(gateway)
+    visitor = ann.session()
+    shown = visitor.get(SECURITY).text
+    values = {
+        "csrfmiddlewaretoken": re.search(r'name="csrfmiddlewaretoken" value="(\w+)', shown)[1],
+        "code": totp(re.search(r'id="totp-key"[^>]*>(\w+)', shown)[1]),
+    }
+    request = visitor.http.build_request("POST", SECURITY, data=values)
+    first = visitor.http.send(request)
+    visitor.http.cookies.clear()
+    assert visitor.http.send(request).text == first.text
+    assert re.search(r"\d{4} \d{4} \d{4}", first.text)
+    assert is_logged_in(visitor)
 
 
 def test_the_same_values_in_a_new_form_act_again(root, world):
