@@ -166,8 +166,7 @@ UNFOLD = {
     "SHOW_LANGUAGES": True,
     "SHOW_HISTORY": False,
     "STYLES": ["/static/console/console.css"],
-    "SCRIPTS": ["/static/console/double_clicks.js"],
-    "SCRIPTS": ["/static/console/time_zone.js"],
+    "SCRIPTS": ["/static/console/double_clicks.js", "/static/console/time_zone.js"],
 }
 FORMAT_MODULE_PATH = "console.formats"
 LOGIN_URL = "admin:login"

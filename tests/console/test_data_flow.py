@@ -72,7 +72,7 @@ def test_a_preview_replays_past_calls_and_saves_nothing(operator, world, form):
 def test_saving_twice_changes_nothing_and_a_stale_form_is_refused(operator, world, form):
     opened = Form(operator.get(form).text).values
     operator.post(form, opened | YES)
-    assert "Nothing changed." in operator.post(form, opened | YES).text
+    assert "Nothing changed." in operator.submit(form, YES).text
     assert "Someone changed this" in operator.post(form, opened | NO).text
     assert [rule.version for rule in rules(world).values()] == [1, 1, 1]
 
