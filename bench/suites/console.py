@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import httpx
 
-from bench import history, product, stock
+from bench import history, product, stock, waiting_calls
 from bench.installation import Installation
 from bench.load import FailedRun
 from bench.suite import Bench, Row, print_table
@@ -26,6 +26,7 @@ def run(bench: Bench) -> Iterator[Row]:
     installation, rows = ours.installation, bench.audit_rows
     ours.apply(_manifest(installation.url))
     history.generate(installation, rows)
+    waiting_calls.add(ours)
     print("Waiting for the rollups…", file=sys.stderr)
     installation.wait_for(_ALL_COUNTED, math.inf)
 
@@ -35,6 +36,7 @@ def run(bench: Bench) -> Iterator[Row]:
     shared = _shared_pages(installation)
     own = [f"auth/group/{team}/change/", "registry/connector/add/", "acl/key/add/"]
     own += ["acl/agent/", "acl/rule/", "acl/key/", "acl/grant/", "auth/user/", "auth/group/"]
+    own += ["audit/verificationrun/", *_ticket_pages(installation)]
     times = {("superuser", path): page_ms(client, f"/admin/{path}") for path in (*shared, *own)}
     client = history.log_in(installation, "team")
     times |= {("team", path): page_ms(client, f"/admin/{path}") for path in shared}
@@ -74,13 +76,28 @@ def _add_team(installation: Installation, client: httpx.Client) -> int:
     return int(installation.rows("SELECT id FROM auth_group WHERE name = 'team'")[0][0])
 
 
+def _ticket_pages(installation: Installation) -> list[str]:
+    [(ticket,)] = installation.rows("SELECT id FROM approvals_ticket WHERE state = 'open' LIMIT 1")
+    queries = "p=1 q=OPEN-7 q=none show=all show=all&q=SKU-7 show=all&q=none"
+    return [
+        *(f"approvals/ticket/?{query}" for query in queries.split()),
+        f"approvals/ticket/{ticket}/change/",
+    ]
+
+
 def _shared_pages(installation: Installation) -> list[str]:
     sql = "SELECT id, connector_id FROM registry_capability WHERE name = 'system_10.action_7'"
     [(capability, connector)] = installation.rows(sql)
     lists = "p=2 q=action_7 q=none effect=write approval=yes connector=system_10 owner=large o=3"
+    sql = "SELECT id FROM audit_callrecord WHERE connector = 'system_10' ORDER BY id LIMIT 1"
+    [(call,)] = installation.rows(sql)
+    outcomes = "finished failed ok unknown awaiting_approval queued running"
+    calls = "p=1 p=100 agent=agent_7 agent=agent_7&outcome=awaiting_approval user=user_7"
     return [
         *(f"?period={period}" for period in ("hour", "day", "week", "month")),
-        *(f"audit/callrecord/?outcome={outcome}" for outcome in ("finished", "failed")),
+        *(f"audit/callrecord/?outcome={outcome}" for outcome in outcomes.split()),
+        *(f"audit/callrecord/?{query}" for query in calls.split()),
+        f"audit/callrecord/{call}/change/",
         *(f"registry/capability/?{query}" for query in lists.split()),
         *(f"registry/capability/{capability}/{view}/" for view in ("change", "versions", "try")),
         *("registry/capability/add/", "registry/secret/", "registry/secret/add/", "gateway/call/"),
