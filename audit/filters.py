@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from django import forms
-from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models import BigIntegerField, Case, FloatField, Func, Q, QuerySet, When
 from django.utils.translation import gettext_lazy as _
 
 from audit.models import CONFIGURATION, CallRecord, Status
@@ -16,14 +16,18 @@ UNFINISHED = (Status.AWAITING_APPROVAL, Status.QUEUED, Status.RUNNING)
 
 
 def latest_rows(calls: QuerySet[CallRecord]) -> QuerySet[CallRecord]:
-    """The latest row of each call, with the cost of the whole call in `current_cost`."""
-    # All rows of a call have one timestamp, so Postgres reads only that month's partition.
-    own = CallRecord.objects.filter(call_id=OuterRef("call_id"), timestamp=OuterRef("timestamp"))
-    is_last = ~Exists(own.filter(pk__gt=OuterRef("pk")))
+    """The latest row of each call, with the cost of the whole call in `current_cost`.
+
+    Few rows need these two SQL functions. Postgres would estimate a subquery's cost for every row,
+    and then spend up to a second on compiling the query.
+    """
+    last_row = Func(
+        "call_id", "timestamp", function="audit_last_row", output_field=BigIntegerField()
+    )
+    cost = Func("call_id", "timestamp", function="audit_call_cost", output_field=FloatField())
     # In this order, Postgres looks for a later row only where there can be one.
-    latest = calls.filter(~Q(status__in=[*UNFINISHED, Status.UNKNOWN]) | is_last)
-    charged = When(settled_by__gt="", then=Subquery(own.order_by("-cost").values("cost")[:1]))
-    return latest.annotate(current_cost=Case(charged, default="cost"))
+    latest = calls.filter(~Q(status__in=[*UNFINISHED, Status.UNKNOWN]) | Q(pk=last_row))
+    return latest.annotate(current_cost=Case(When(settled_by__gt="", then=cost), default="cost"))
 
 
 class TimeField(forms.DateTimeField):

@@ -6,7 +6,8 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
-from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, When
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import Case, Func, OuterRef, Q, QuerySet, Subquery, UUIDField, When
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
@@ -15,7 +16,7 @@ from approvals.models import Ticket, TicketState
 from audit.filters import UNFINISHED, LogFilter, latest_rows
 from audit.models import CallRecord, Status
 from audit.rollups import FAILED, FINISHED
-from gateway.models import PENDING, Call, State
+from gateway.models import PENDING, Call
 from runtime.actors import Actor
 
 # The filter for running calls looks this far back for streams, which only the log knows of.
@@ -91,14 +92,18 @@ class CallFilter(LogFilter):
         return super().match(name, value)
 
 
-def _unfinished_ids(status: str) -> Any:
+def _unfinished_ids(status: str) -> Func:
     """Nearly all rows with such a status are of calls that have ended, so the log is not read."""
+    ids: QuerySet[Any, Any]
     if status == Status.AWAITING_APPROVAL:
-        return Ticket.objects.filter(state=TicketState.OPEN).values("pk")
-    if status == Status.QUEUED:
-        return Call.objects.filter(state=State.QUEUED).values("pk")
-    started = Call.objects.filter(state=State.RUNNING, deferred=True).order_by()
-    since = timezone.now() - _LONGEST_STREAM
-    streams = latest_rows(CallRecord.objects.filter(status=Status.RUNNING, timestamp__gt=since))
-    # Given a list, Postgres knows how few they are.
-    return [*started.values_list("pk", flat=True), *streams.values_list("call_id", flat=True)]
+        ids = Ticket.objects.filter(state=TicketState.OPEN).order_by().values("pk")
+    else:
+        ids = Call.objects.filter(state=status, deferred=True).order_by().values("pk")
+    if status == Status.RUNNING:
+        since = timezone.now() - _LONGEST_STREAM
+        streams = CallRecord.objects.filter(status=status, timestamp__gt=since)
+        ids = ids.union(latest_rows(streams).values("call_id"))
+    # Postgres takes an array to be short, so it looks up each id and never scans the log by time.
+    return Func(
+        ArraySubquery(ids), template="(SELECT unnest(%(expressions)s))", output_field=UUIDField()
+    )
