@@ -31,6 +31,8 @@ from gateway.queues import ALL, WAITING, find_tickets, is_approver, waiting_tick
 from runtime.actors import Forbidden
 from runtime.errors import ConfigError
 
+FEW_RESULTS = 500
+
 
 class DecisionForm(ConsoleForm):
     decision = forms.ChoiceField(choices=[("approve", "approve"), ("reject", "reject")])
@@ -56,7 +58,12 @@ class InboxFilter(admin.SimpleListFilter):
         yield from others
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return _found(request, self.value() or WAITING)
+        found = _found(request, self.value() or WAITING)
+        if not request.GET.get("q"):
+            return found
+        # A search that finds little reads every ticket. This spares the count from doing so again.
+        ids = list(found.order_by().values_list("pk", flat=True)[:FEW_RESULTS])
+        return queryset.filter(pk__in=ids) if len(ids) < FEW_RESULTS else found
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,13 @@ from audit.models import CallRecord, Event
 from console import earlier_calls
 from gateway.models import Blob, Call
 from gateway.queues import find_tickets
-from registry.actions import save_entry
+from registry.actions import remove_all, save_entry
 from registry.models import Capability
 from runtime.actors import Forbidden
+from runtime.errors import ConfigError
 from tests.approvals.test_confirmation import kim, link  # noqa: F401
 from tests.harness import TESTER, Reply
-from tests.harness.console import Visitor
+from tests.harness.console import Visitor, page
 from tests.harness.world import ANYTHING, World, call_id, schema
 
 INBOX = "approvals/ticket/"
@@ -283,6 +284,21 @@ def test_a_person_gets_only_a_context_that_their_client_may_read(world, kim, res
     assert ("id 7 Read at" in text_of(kim.get(url))) is (restriction is None)
     assert len(world.sent) == (restriction is None)
     assert Visitor(world.gateway).become(superuser=True).get(url).status_code == 404
+
+
+def test_an_operator_names_a_context_in_the_form_and_only_a_read_is_accepted(world, approver):
+    merge, read = held(world), context(world)["capability"]
+    operator, form = (
+        Visitor(world.gateway).become("operators"),
+        page(Capability.objects.get(name=merge)),
+    )
+    for wrong, said in ((read + "x", "There is no capability"), (merge, "is not a read")):
+        assert said in text_of(operator.submit(form, {"context.capability": wrong}))
+
+    operator.submit(form, {"context.capability": read, "context.arguments": "id: args.number"})
+    assert "Read at" in approver.get(path(world.call(merge, {"number": 41}), "context")).text
+    with pytest.raises(ConfigError, match=merge):
+        remove_all(Capability, [Capability.objects.get(name=read)], actor=TESTER)
 
 
 def test_a_team_names_no_other_teams_read_as_context(world):
