@@ -15,10 +15,9 @@ from audit.models import CallRecord, Event
 from console import earlier_calls
 from gateway.models import Blob, Call
 from gateway.queues import find_tickets
-from registry.actions import remove_all, save_entry
+from registry.actions import save_entry
 from registry.models import Capability
 from runtime.actors import Forbidden
-from runtime.errors import ConfigError
 from tests.approvals.test_confirmation import kim, link  # noqa: F401
 from tests.harness import TESTER, Reply
 from tests.harness.console import Visitor, page
@@ -288,17 +287,15 @@ def test_a_person_gets_only_a_context_that_their_client_may_read(world, kim, res
 
 def test_an_operator_names_a_context_in_the_form_and_only_a_read_is_accepted(world, approver):
     merge, read = held(world), context(world)["capability"]
-    operator, form = (
-        Visitor(world.gateway).become("operators"),
-        page(Capability.objects.get(name=merge)),
-    )
+    operator = Visitor(world.gateway).become("operators")
+    form = page(Capability.objects.get(name=merge))
     for wrong, said in ((read + "x", "There is no capability"), (merge, "is not a read")):
         assert said in text_of(operator.submit(form, {"context.capability": wrong}))
 
     operator.submit(form, {"context.capability": read, "context.arguments": "id: args.number"})
     assert "Read at" in approver.get(path(world.call(merge, {"number": 41}), "context")).text
-    with pytest.raises(ConfigError, match=merge):
-        remove_all(Capability, [Capability.objects.get(name=read)], actor=TESTER)
+    operator.post(page(in_use := Capability.objects.get(name=read), "delete"), {"post": "yes"})
+    assert Capability.objects.filter(pk=in_use.pk).exists()
 
 
 def test_a_team_names_no_other_teams_read_as_context(world):
