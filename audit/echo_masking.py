@@ -14,8 +14,8 @@ from runtime.textsearch import Finder, replaced, to_bytes, to_text
 _MIN_BYTES = 4
 # No summary is longer, so only the start of a longer value can be in it.
 _MAX_CHARACTERS = 500
-# With more hidden values than this, the whole summary is masked rather than searched.
-_MAX_VALUES = 1000
+# With more hidden values, or more values in all, the whole summary is masked rather than searched.
+_MAX_VALUES, _MAX_VISITED = 1000, 20_000
 # The log keeps no more than this many characters of an argument.
 _MAX_READ = 8000
 _MARKERS = re.compile(f"({re.escape(MASK)}|{re.escape(CUT)})")
@@ -25,11 +25,9 @@ def mask_echoed_values(summary: str, arguments: Any, masked: Any) -> str:
     """`summary` without the values that `arguments` has and its `masked` copy hides."""
     if not summary or not is_masked(masked):
         return summary
-    hidden = [
-        text[:_MAX_CHARACTERS]
-        for text in islice(_hidden_values(arguments, masked), _MAX_VALUES + 1)
-    ]
-    if len(hidden) > _MAX_VALUES:
+    visited = list(islice(_hidden_values(arguments, masked), _MAX_VISITED + 1))
+    hidden = [text[:_MAX_CHARACTERS] for text in visited if text is not None]
+    if len(hidden) > _MAX_VALUES or len(visited) > _MAX_VISITED:
         return MASK
     if MASK in summary:  # A pattern may have masked one part of an echo, and left the others.
         hidden += [part for text in hidden for part in mask_text(text).split(MASK)]
@@ -44,7 +42,9 @@ def mask_echoed_values(summary: str, arguments: Any, masked: Any) -> str:
     return "".join(parts)
 
 
-def _hidden_values(given: Any, masked: Any) -> Iterator[str]:
+def _hidden_values(given: Any, masked: Any) -> Iterator[str | None]:
+    """Also gives None for each value that it visits, so that the caller can limit its time."""
+    yield None
     if isinstance(given, dict):
         for key, value in given.items():
             yield from _hidden_values(

@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 from pydantic import Field, model_validator
 
 from connectors.files import Files
+from runtime import jsontext
 from runtime.errors import ConfigError, Place, did_you_mean
 from runtime.specs import FieldError, Label, Spec
 
@@ -18,6 +19,8 @@ Effect = Literal["read", "idempotent_write", "write"]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 # With these statuses, an upstream refuses one account and may well serve others.
 ACCOUNT_STATUSES = (401, 403, 429)
+# An error's text and its body are cut to this length, far past the part that anyone is shown.
+MAX_ERROR_CHARS = 64 * 1024
 _TAKES_NO_TOKEN = "this type of connector cannot use a connected account"
 
 
@@ -180,7 +183,7 @@ class SendError(Exception):
     def __init__(
         self, message: str, *, transient: bool = True, retry_after: float | None = None
     ) -> None:
-        super().__init__(message)
+        super().__init__(message[:MAX_ERROR_CHARS])
         # Whether the same request might succeed later.
         self.transient = transient
         self.retry_after = retry_after
@@ -190,6 +193,10 @@ class SendError(Exception):
         self.status: int | None = None
         # The OAuth scopes that the upstream demanded, if it refused the token as too narrow.
         self.required_scope = ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It may come from a child process, and each subclass takes arguments of its own."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class NotSent(SendError):
@@ -221,7 +228,7 @@ class Answered(SendError):
             retry_after=retry_after,
         )
         self.status: int = status
-        self.body = body
+        self.body = body[:MAX_ERROR_CHARS]
         self.refused = 400 <= status < 500
 
 
@@ -239,6 +246,12 @@ class ChainCutOff(ToolFailed):
 
     def __init__(self) -> None:
         super().__init__(422, "")
+
+
+def error_body(value: Any) -> str:
+    """A JSON value as the body of an `Answered`."""
+    text = value.text if isinstance(value, jsontext.LargeJson) else jsontext.dumps(value)
+    return text[:MAX_ERROR_CHARS].decode(errors="ignore")
 
 
 ConfigT = TypeVar("ConfigT", bound=Config)

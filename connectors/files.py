@@ -6,6 +6,7 @@ from typing import Any
 
 # A file is passed as an argument by its reference, a string that starts with this.
 FILE_PREFIX = "reach-file:"
+_PIECE_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +31,12 @@ class Files:
         raise NotImplementedError
 
     async def keep_bytes(self, name: str, content_type: str, content: bytes) -> Any:
-        return await self.keep(name, content_type, StreamedBody([content]).chunks())
+        return await self.keep(name, content_type, in_pieces(content))
+
+
+async def in_pieces(content: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(content), _PIECE_BYTES):
+        yield content[start : start + _PIECE_BYTES]
 
 
 @dataclass(frozen=True, slots=True)

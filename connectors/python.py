@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
+from connectors import large_replies
 from connectors.base import (
     Answered,
     BaseConnector,
@@ -86,7 +87,8 @@ class PythonConnector(BaseConnector[PythonConfig, PythonOperation]):
             raise PerhapsSent(cause, transient=False) from None
         try:
             # The standard encoder refuses sets, dates and NaN, which ours would quietly convert.
-            return jsontext.loads(json.dumps(result, allow_nan=False))
+            encoded = json.dumps(result, allow_nan=False).encode()
+            return await large_replies.parse(jsontext.loads, encoded)
         except (TypeError, ValueError, RecursionError) as error:
             cause = f"its handler's result is not JSON: {error}"
             raise PerhapsSent(cause, transient=False) from None

@@ -40,7 +40,11 @@ class Redactor:
             return error
         return _redacted(error, self._finders.all.spans, self._finders.all.spans)
 
-    def result(self, data: Any, *, may_be_chunks: bool = True) -> Any:
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._secrets or self._constant)
+
+    def result(self, data: Any, may_be_chunks: bool = True) -> Any:
         """Redact a result. A common word is removed only as a whole value or as a credential."""
         data = self.chunk(data)
         if may_be_chunks and isinstance(data, list) and len(data) > 1 and self._finders.rare:

@@ -1,7 +1,6 @@
 """Sending webhooks, with or without a Standard Webhooks signature."""
 
 import re
-from asyncio import IncompleteReadError
 from datetime import UTC, datetime
 
 from aiohttp import ClientTimeout
@@ -11,8 +10,11 @@ from yarl import URL
 
 from connectors.base import Answered, SendError
 from connectors.http import client, replies
+from connectors.large_replies import Spool
 from connectors.redaction import Redactor
+from runtime import large_json
 from runtime.errors import ConfigError
+from runtime.large_json import LARGE_BYTES
 
 TIMEOUT_S = 15
 # The status with which a receiver says that it wants no further attempt.
@@ -38,14 +40,19 @@ async def deliver(
     body: bytes,
     read: int = 0,
     timeout_s: float = TIMEOUT_S,
+    agent: int | None = None,
 ) -> bytes:
-    """Like `post`, with a signature."""
+    """Like `post`, with a signature. `agent` is the id of the agent that it is sent for."""
     now = datetime.now(UTC)
+    if len(body) > LARGE_BYTES:
+        signature = await large_json.run(agent, len(body), _sign, secret, message_id, now, body)
+    else:
+        signature = _sign(secret, message_id, now, body)
     headers = {
         "Content-Type": "application/json",
         "webhook-id": message_id,
         "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret).sign(message_id, now, body.decode()),
+        "webhook-signature": signature,
     }
     return await post(url, headers=headers, body=body, read=read, timeout_s=timeout_s)
 
@@ -59,10 +66,10 @@ async def post(
     async with request as response:
         if not 200 <= response.status < 300:
             raise await replies.refusal(response)
-        try:
-            return await response.content.readexactly(read)
-        except IncompleteReadError as short:
-            return short.partial
+        reply = Spool()
+        while reply.size < read and (chunk := await response.content.read(read - reply.size)):
+            reply.write(chunk)
+    return await reply.read()
 
 
 def requested_delay(error: SendError) -> float:
@@ -76,3 +83,7 @@ def describe(error: SendError, url: str, *secrets: str) -> str:
     # The path or the query of a hook's URL usually holds a token.
     parts = [part for part in (*URL(url).parts, *URL(url).query.values()) if len(part) >= 8]
     return " ".join(Redactor([url, *secrets, *parts])(text).split())[:MAX_ERROR_CHARS]
+
+
+def _sign(secret: str, message_id: str, now: datetime, body: bytes) -> str:
+    return Webhook(secret).sign(message_id, now, body.decode())

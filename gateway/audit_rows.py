@@ -11,7 +11,7 @@ from audit.masking import Masker, mask_text
 from audit.writer import Row, commit_call
 from gateway.checks import labels
 from gateway.invocation import Invocation
-from gateway.outcomes import Execution, Outcome
+from gateway.outcomes import Execution, Outcome, start_of
 from runtime import jsontext, keyring
 from runtime.tracing import traced
 
@@ -97,7 +97,7 @@ def _masker(call: Invocation) -> Masker:
 
 def _upstreams_answer(outcome: Outcome) -> Any:
     if not outcome.error:
-        return outcome.data
+        return start_of(outcome.data)
     body = outcome.error.details.get("body")
     return body and jsontext.loads_or_text(body)
 

@@ -81,6 +81,8 @@ class Call(Owned):
     uncollected = models.BooleanField(db_default=False)
     # The budgets that paid for it.
     charged = models.JSONField()
+    # The length past which its request asked for a summary. Polls keep to it too.
+    max_result_chars = models.BigIntegerField(null=True)
     # Its reply's metadata, as far as it was known on acceptance and approval.
     metadata = models.JSONField()
 
@@ -160,6 +162,18 @@ class Call(Owned):
         return msgspec.convert(self.requirements or [], list[Requirement])
 
 
+class OutcomeFrame(InternalModel):
+    """A piece of a large part of a call's outcome. Only `results.stored_parts` uses it."""
+
+    call = models.ForeignKey(Call, models.CASCADE)
+    part = models.TextField()
+    number = models.IntegerField()
+    encrypted_data = models.BinaryField()
+
+    class Meta(InternalModel.Meta):
+        constraints = [models.UniqueConstraint(fields=["part", "number"], name="one_frame_each")]
+
+
 class MessageAlias(InternalModel):
     """A message that was answered with an earlier, identical call's reply."""
 
@@ -188,6 +202,8 @@ class Blob(Owned):
     session_id = models.TextField()
     is_result = models.BooleanField(default=False)
     call_id = models.TextField(default="")
+    # For a result, a digest of its call and its content, by which later polls find it.
+    digest = models.TextField(null=True, db_index=True)  # noqa: DJ001
     # An `outcomes.Handling`. Its bytes were redacted as that says before they were stored.
     handling = models.JSONField(default=dict)
     name = models.TextField()

@@ -1,6 +1,6 @@
 """The one shape of every reply, and the error codes in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal
@@ -10,9 +10,12 @@ from django.conf import settings
 from msgspec import UNSET, UnsetType
 
 from acl.requirements import Requirement
+from runtime.jsontext import LargeJson
 
 NO_DATA = "No data was obtained: tell the user so, and do not invent any."
 _NOT_DONE = "Nothing was done: tell the user so."
+# The key of a reference to a stored part. An upstream could write it, but could not guess an id.
+_STORED_PART = "reach-stored-part"
 
 
 class Code(StrEnum):
@@ -165,6 +168,54 @@ def without_data(outcome: Outcome, message: str) -> Outcome:
     """The same status, with nothing that the upstream said."""
     error = outcome.error and Error(outcome.error.code, outcome.error.retryable, {})
     return Outcome(outcome.code, outcome.status, None, outcome.metadata, message, error)
+
+
+def map_parts(outcome: Outcome, change: Callable[[Any], Any]) -> Outcome:
+    """A copy in which `change` has replaced each part that may be a `LargeJson`."""
+    return msgspec.structs.replace(
+        outcome,
+        data=change(outcome.data),
+        content=outcome.content and change(outcome.content),
+        original=outcome.original and change(outcome.original),
+        error=outcome.error and _map_details(outcome.error, change),
+    )
+
+
+def parts_of(outcome: Outcome) -> list[Any]:
+    """Each part that may be a `LargeJson`."""
+    parts: list[Any] = []
+    map_parts(outcome, parts.append)
+    return parts
+
+
+def reference_to(part: LargeJson) -> dict[str, Any]:
+    """What a stored outcome holds in place of a large part."""
+    return {_STORED_PART: part.id, "sample": part.sample}
+
+
+def start_of(part: Any) -> Any:
+    """The sample of a large part, or of the one that a reference stands for. Else the part."""
+    if type(part) is LargeJson:
+        return part.sample
+    return part.get("sample") if stored_part_in(part) else part
+
+
+def stored_part_in(value: Any) -> str | None:
+    """The id of the large part that this value stands for, if it is a reference to one."""
+    found = value.get(_STORED_PART) if type(value) is dict else None
+    return found if isinstance(found, str) and found.isalnum() else None
+
+
+def _map_details(error: Error, change: Callable[[Any], Any]) -> Error:
+    details = dict(error.details)
+    if "result" in details:
+        details["result"] = change(details["result"])
+    if first := details.get("first_call"):
+        details["first_call"] = {
+            key: _map_details(part, change) if isinstance(part, Error) else change(part)
+            for key, part in first.items()
+        }
+    return Error(error.code, error.retryable, details)
 
 
 def unavailable(service: Exception) -> Outcome:

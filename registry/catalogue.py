@@ -16,11 +16,12 @@ from audit.masking import Masker
 from audit.writer import record_event
 from connectors.base import BaseConnector, Credential, Effect, NotSent, connector_class
 from connectors.redaction import Redactor
-from registry import names, schemas, tool_formats, url_arguments
+from registry import names, tool_formats, url_arguments
 from registry.argument_names import ArgumentNames
 from registry.arguments import ArgumentRules
 from registry.injection_checks import Screen
 from registry.models import Capability, Connector, Secret
+from registry.output_schemas import OutputCheck
 from registry.specs import CapabilitySpec, ConnectorSpec, bound_source, capability_spec
 from runtime import jsontext, keyring
 from runtime.actors import GATEWAY
@@ -153,8 +154,8 @@ class Tool:
         return Masker(spec.input_schema, spec.output_schema, spec.audit == "fields", aliases)
 
     @cached_property
-    def output_validator(self) -> Any:
-        return self.spec.output_schema and schemas.compile_schema(self.spec.output_schema)
+    def output_check(self) -> OutputCheck | None:
+        return OutputCheck(self.spec.output_schema) if self.spec.output_schema else None
 
     @cached_property
     def terms(self) -> str:

@@ -12,16 +12,22 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_BATCH = 256
+MAX_BATCH_BYTES = 512 * 1024
 
 
 class Batcher(Generic[Item, Result]):
     """Gives each caller its own result, from a round trip that began after it asked.
 
-    `handle` returns one result for each item, and either does all its work or none.
+    `handle` returns one result for each item, and either does all its work or none. With `size`,
+    a batch ends with the item that takes it past `MAX_BATCH_BYTES`.
     """
 
-    def __init__(self, handle: Callable[[list[Item]], Awaitable[Sequence[Result]]]) -> None:
-        self._handle = handle
+    def __init__(
+        self,
+        handle: Callable[[list[Item]], Awaitable[Sequence[Result]]],
+        size: Callable[[Item], int] | None = None,
+    ) -> None:
+        self._handle, self._size = handle, size
         self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
         self._draining: asyncio.Task[None] | None = None
 
@@ -37,10 +43,19 @@ class Batcher(Generic[Item, Result]):
     async def _drain(self) -> None:
         try:
             while self._waiting:
-                batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
+                count = self._next_count()
+                batch, self._waiting = self._waiting[:count], self._waiting[count:]
                 await self._run(batch)
         finally:
             self._draining = None
+
+    def _next_count(self) -> int:
+        if self._size:
+            total = 0
+            for count, (item, _) in enumerate(self._waiting[:MAX_BATCH], 1):
+                if (total := total + self._size(item)) > MAX_BATCH_BYTES:
+                    return count
+        return MAX_BATCH
 
     async def _run(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         try:

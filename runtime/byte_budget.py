@@ -65,6 +65,13 @@ class ByteBudget:
             self._by_agent -= {claim.agent: claim.size}
             self._grant()
 
+    def hand_over(self, task: asyncio.Task[Any]) -> None:
+        """Pass what the current task holds to a task that goes on with its work."""
+        if task not in self._held and (claim := self._held.pop(asyncio.current_task(), None)):  # type: ignore[arg-type]
+            claim.task.remove_done_callback(self.release)
+            claim.task, self._held[task] = task, claim
+            task.add_done_callback(self.release)
+
     def _grant(self) -> None:
         while fitting := [claim for claim in self._waiting if self._fits(claim)]:
             claim = min(fitting, key=lambda one: self._by_agent[one.agent])

@@ -1,15 +1,36 @@
 """Parsing and encoding JSON, with exact integers of any size and a limit on nesting."""
 
+import os
 import re
+import secrets
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 from django.conf import settings
 
-_decode = msgspec.json.Decoder().decode
-dumps = msgspec.json.Encoder().encode
-sorted_dumps = msgspec.json.Encoder(order="sorted").encode
+
+class LargeJson:
+    """A value that is kept as its JSON text. `runtime.large_json` makes one and works on it."""
+
+    __slots__ = ("id", "sample", "text")
+
+    def __init__(self, text: bytes, sample: Any = None) -> None:
+        self.id, self.text = secrets.token_hex(16), text
+        # A parsed copy of its start, for the audit log.
+        self.sample = sample
+
+
+def _as_raw(value: Any) -> msgspec.Raw:
+    if not isinstance(value, LargeJson):
+        raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+    return msgspec.Raw(value.text)
+
+
+_decoder = msgspec.json.Decoder()
+_decode = _decoder.decode
+dumps = msgspec.json.Encoder(enc_hook=_as_raw).encode
+sorted_dumps = msgspec.json.Encoder(enc_hook=_as_raw, order="sorted").encode
 
 _LONG_NUMBER = re.compile(rb"[\d.]{19}")
 _NOT_SIGNIFICANT = re.compile(r"[eE].*|\D")
@@ -23,8 +44,8 @@ class BadJson(ValueError):
 
 
 class TooDeep(BadJson):
-    def __init__(self) -> None:
-        super().__init__(f"JSON is nested more than {_max_depth()} levels deep")
+    def __str__(self) -> str:
+        return f"JSON is nested more than {_max_depth()} levels deep"
 
 
 class Inexact(BadJson):
@@ -49,6 +70,11 @@ def loads(text: str | bytes, *, exact: bool = False, depth: int = 0) -> Any:
     if exact and _LONG_NUMBER.search(raw):
         _check_numbers(raw)
     return value
+
+
+def loads_own_lines(text: bytes) -> list[Any]:
+    """Parse values that `dumps` wrote, one on each line."""
+    return _decoder.decode_lines(text)
 
 
 def within(value: Any, *, depth: int, count: float = float("inf")) -> bool:
@@ -99,7 +125,8 @@ def _check_numbers(raw: bytes) -> None:
 
 
 def _max_depth() -> int:
-    return int(settings.REACH_MAX_DEPTH) if settings.configured else 64
+    has_settings = settings.configured or "DJANGO_SETTINGS_MODULE" in os.environ
+    return int(settings.REACH_MAX_DEPTH) if has_settings else 64
 
 
 def _explain(error: ValueError) -> str:

@@ -6,8 +6,9 @@ Django's async ORM costs a thread hop for each query, which is more than the res
 import asyncio
 import logging
 import select
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -16,11 +17,14 @@ from django.db import models
 from psycopg.errors import ReadOnlySqlTransaction
 
 from runtime import jsontext, resources
+from runtime.batching import Batcher, Item, Result
 from runtime.errors import BackendUnavailable
 
 Cursor = psycopg.AsyncCursor[tuple[Any, ...]]
 
 TIMEOUT_S = 8
+LARGE_ROW_BYTES = 64 * 1024
+_LARGE_ROWS = "large rows"
 log = logging.getLogger(__name__)
 
 
@@ -63,6 +67,28 @@ class AsyncConnection:
 def connection(purpose: str) -> AsyncConnection:
     """Each kind of batched statement has its own, so a process holds only about ten."""
     return resources.get(AsyncConnection, purpose)
+
+
+def for_large_rows() -> AsyncConnection:
+    """Small statements never use this connection, so they never wait behind a large one."""
+    return connection(_LARGE_ROWS)
+
+
+def batched_by_size(
+    purpose: str, size: Callable[[Any], int]
+) -> Callable[
+    [Callable[[AsyncConnection, list[Item]], Awaitable[Sequence[Result]]]],
+    Callable[[Item], asyncio.Future[Result]],
+]:
+    """Like `batched`, but large items have batches of their own, on the connection for them."""
+
+    def decorate(handle: Any) -> Callable[[Item], asyncio.Future[Result]]:
+        def batcher(is_large: bool) -> Batcher[Any, Any]:
+            return Batcher(partial(handle, connection(_LARGE_ROWS if is_large else purpose)), size)
+
+        return lambda item: resources.get(batcher, size(item) > LARGE_ROW_BYTES)(item)
+
+    return decorate
 
 
 async def rows(sql: str, *values: Any) -> list[tuple[Any, ...]]:

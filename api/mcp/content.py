@@ -6,6 +6,7 @@ gateway has to say is in both. Only a refusal or a failure is marked as an error
 
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import or_
 from typing import Any
 
 import msgspec
@@ -16,9 +17,9 @@ from api.mcp.messages import McpRequest
 from connectors.mcp.protocol import Message
 from gateway.outcomes import Outcome
 from registry.catalogue import Tool
-from registry.schemas import compile_schema
+from registry.output_schemas import OutputCheck
 from registry.specs import MAX_RESULT_CHARS
-from runtime import jsontext
+from runtime import jsontext, large_json
 
 # The member of structured content that holds what is not the tool's own data.
 _OWN_MEMBER = "agent-reach"
@@ -38,7 +39,7 @@ class _Listed(msgspec.Struct, rename="camel"):
 
 
 async def result(mcp: McpRequest, answer: ToolResult) -> Message:
-    outcome, tool = answer.outcome, answer.tool
+    outcome, tool = await _parsed(mcp, answer.outcome), answer.tool
     notes = _notes(outcome)
     about = {"status": outcome.status, **msgspec.to_builtins(outcome.metadata)}
     reply: Message = {"isError": bool(outcome.error), "_meta": {"agent-reach/call": about}}
@@ -54,23 +55,57 @@ async def result(mcp: McpRequest, answer: ToolResult) -> Message:
             reply["_meta"]["agent-reach/files"] = described
         if (structured := await relayed.structured_content(mcp, outcome.original)) is not None:
             outcome = msgspec.structs.replace(outcome, data=structured)
-            if not notes and (isinstance(structured, dict) or mcp.stateless):
+            if not notes and (_is_object(structured) or mcp.stateless):
                 reply["structuredContent"] = structured
     elif outcome.code == 0:
         content = [blocks.text(outcome.data)]
         text_room = tool.spec.max_result_chars if tool else MAX_RESULT_CHARS
-        shown = await files.show(mcp, content, [], text_room)
+        searched = [] if large_json.size_of(outcome.data) else content
+        shown = await files.show(mcp, searched, [], text_room)
         content += shown.blocks
         content += (blocks.from_upstream(mcp, block) for block in outcome.content or ())
         notes, texts = notes + shown.notes, shown.texts
 
     if tool and answer.by_name and not outcome.error and (schema := _listed_schema(tool)):
-        fits = isinstance(outcome.data, dict) and _validator(schema).is_valid(outcome.data)
+        # A listed schema is always that of an object.
+        fits = await large_json.transform(mcp.caller.agent.id, _check(schema).fits, outcome.data)
         if outcome.code == 0 and not fits and not outcome.metadata.result_ref:
             notes.append(_SCHEMA_MISMATCH)
-        reply["structuredContent"] = _structured(outcome, fits, notes, texts)
+        reply["structuredContent"] = await _structured(mcp, outcome, fits, notes, texts)
     reply["content"] = [*content, blocks.text("\n".join(notes))] if notes else content
     return reply
+
+
+async def _parsed(mcp: McpRequest, outcome: Outcome) -> Outcome:
+    """A large result that was not summarised. Blocks that are slow to parse become one text."""
+    if not large_json.size_of(outcome.data, outcome.content, outcome.original):
+        return outcome
+    agent = mcp.caller.agent.id
+
+    async def parsed_blocks(given: Any) -> Any:
+        parsed = await large_json.unpacked_if_quick(agent, given)
+        return [blocks.text(parsed)] if large_json.size_of(parsed) else parsed
+
+    async def member(key: str) -> Any:
+        return await large_json.transform(agent, dict.get, outcome.original, key)
+
+    return msgspec.structs.replace(
+        outcome,
+        data=await large_json.unpacked_if_quick(agent, outcome.data),
+        content=await parsed_blocks(outcome.content),
+        original=outcome.original
+        and {
+            "content": await parsed_blocks(await member("content")),
+            "structuredContent": await large_json.unpacked_if_quick(
+                agent, await member("structuredContent")
+            ),
+        },
+    )
+
+
+def _is_object(value: Any) -> bool:
+    is_large = isinstance(value, jsontext.LargeJson)
+    return value.text.startswith(b"{") if is_large else isinstance(value, dict)
 
 
 def _notes(outcome: Outcome) -> list[str]:
@@ -80,7 +115,9 @@ def _notes(outcome: Outcome) -> list[str]:
     return notes + builtin_tools.notes(outcome)
 
 
-def _structured(outcome: Outcome, fits: bool, notes: list[str], texts: dict[str, str]) -> Any:
+async def _structured(
+    mcp: McpRequest, outcome: Outcome, fits: bool, notes: list[str], texts: dict[str, str]
+) -> Any:
     """Clients discard a result whose structured content is missing or does not fit the schema."""
     if fits and not notes:
         return outcome.data
@@ -88,7 +125,9 @@ def _structured(outcome: Outcome, fits: bool, notes: list[str], texts: dict[str,
     if texts:
         own["files"] = texts
     if fits:
-        return outcome.data | {_OWN_MEMBER: own}
+        return await large_json.transform(
+            mcp.caller.agent.id, or_, outcome.data, {_OWN_MEMBER: own}
+        )
     return {_OWN_MEMBER: own | {"data": outcome.data}}
 
 
@@ -99,5 +138,5 @@ def _listed_schema(tool: Tool) -> bytes:
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema: bytes) -> Any:
-    return compile_schema(jsontext.loads(schema))
+def _check(schema: bytes) -> OutputCheck:
+    return OutputCheck(jsontext.loads(schema))

@@ -14,9 +14,9 @@ from connectors.mcp.protocol import Message
 from gateway import outcomes, pipeline
 from gateway.invocation import Request
 from gateway.outcomes import Code, Outcome, Refusal
-from gateway.results import release, stored_results
+from gateway.results import release
 from registry.catalogue import Tool
-from runtime import jsontext
+from runtime import jsontext, large_json
 from runtime.errors import BackendUnavailable
 from runtime.streams import Stream
 
@@ -35,6 +35,7 @@ async def call(
         # The call is stored whatever happens here, and its caller must be told that.
         with suppress(Refusal, BackendUnavailable):
             outcome = await _wait(mcp, outcome)
+    outcome.data = await large_json.unpacked_if_quick(mcp.caller.agent.id, outcome.data)
     return ToolResult(outcome, tool)
 
 
@@ -98,9 +99,4 @@ async def _wait(mcp: McpRequest, pending: Outcome) -> Outcome:
     stored = await tool_calls.hold(mcp, pending)
     if stored.pending:
         return pending
-    outcome = await release.poll(mcp.snapshot, mcp.caller, stored)
-    if reference := outcome.metadata.result_ref:
-        for blob in (await release.find_blobs(mcp.snapshot, mcp.caller, [reference])).values():
-            whole = await release.stored_result(blob, stored_results.Part())
-            outcome.data = jsontext.loads(jsontext.dumps(whole.data))
-    return outcome
+    return await release.poll(mcp.snapshot, mcp.caller, stored, sys.maxsize)

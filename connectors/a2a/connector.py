@@ -10,9 +10,10 @@ import msgspec
 from pydantic import Field
 from yarl import URL
 
+from connectors import large_replies
 from connectors.a2a import cards, messages
 from connectors.a2a.cards import Card, Endpoint
-from connectors.a2a.messages import Answer
+from connectors.a2a.messages import Reply
 from connectors.base import (
     Answered,
     BaseConnector,
@@ -25,13 +26,14 @@ from connectors.base import (
     PerhapsSent,
     SendError,
     ToolFailed,
+    error_body,
 )
 from connectors.egress import WebUrl
 from connectors.http import client, replies
 from connectors.http.access import Access
 from connectors.http.specs import Auth, ExtraAuth, Headers, HttpConfig
 from connectors.http.tls import Tls
-from runtime import jsontext
+from runtime import jsontext, large_json
 
 _CARD_TIMEOUT_S = 10
 _CARD_CACHE_S = 300
@@ -120,8 +122,8 @@ class A2aConnector(BaseConnector[A2aConfig, A2aOperation]):
     async def _card(self, seconds: float) -> Card:
         try:
             async with asyncio.timeout(seconds):
-                found = await self._json(cards.card_url(self._url), "1.0", None, seconds, False)
-            return cards.parse(found)
+                body = await self._fetch(cards.card_url(self._url), "1.0", None, seconds, False)
+            return await large_replies.run(len(body), _read_card, body)
         except SendError as error:
             raise NotSent(f"its card is unavailable: {error}", transient=error.transient) from None
         except TimeoutError:
@@ -131,22 +133,18 @@ class A2aConnector(BaseConnector[A2aConfig, A2aOperation]):
 
     async def _rpc(
         self, to: Endpoint, method: dict[str, str], params: Any, deadline: float, *, is_write: bool
-    ) -> Answer:
+    ) -> Reply:
         params = params | ({"tenant": to.tenant} if to.tenant else {})
         request = {"jsonrpc": "2.0", "id": 1, "method": method[to.version], "params": params}
         seconds = deadline - monotonic()
-        match await self._json(to.url, to.version, jsontext.dumps(request), seconds, is_write):
-            case {"error": {"code": code} as error} if code in _FAILURES:
-                raise ToolFailed(400, jsontext.dumps(error).decode())
-            case {"error": {"code": code} as error}:
-                raise Answered(400 if code in _REFUSALS else 500, jsontext.dumps(error).decode())
-            case {"result": result}:
-                return messages.parse_answer(result)
-        raise PerhapsSent("its reply is not JSON-RPC", transient=False)
+        body = await self._fetch(to.url, to.version, jsontext.dumps(request), seconds, is_write)
+        if len(body) <= large_json.LARGE_BYTES:
+            return _read_reply(body)
+        return await large_replies.run(len(body), _read_large_reply, body)
 
-    async def _json(
+    async def _fetch(
         self, url: URL, version: str, body: bytes | None, seconds: float, is_write: bool
-    ) -> Any:
+    ) -> bytes:
         headers = {"A2A-Version": version, "Accept": "application/json"}
         headers |= {"Content-Type": "application/json"} if body else {}
         opening = self._access.open(
@@ -156,8 +154,33 @@ class A2aConnector(BaseConnector[A2aConfig, A2aOperation]):
             async with await opening as response:
                 if response.status != 200:
                     raise await replies.refusal(response)
-                return jsontext.loads(await replies.read_body(response))
+                return await replies.read_body(response)
         except aiohttp.ClientError as error:
             raise client.send_error(error) from None
-        except jsontext.BadJson as error:
-            raise PerhapsSent(f"its reply cannot be read: {error}", transient=False) from None
+
+
+def _loads(body: bytes) -> Any:
+    try:
+        return jsontext.loads(body)
+    except jsontext.BadJson as error:
+        raise PerhapsSent(f"its reply cannot be read: {error}", transient=False) from None
+
+
+def _read_card(body: bytes) -> Card:
+    return cards.parse(_loads(body))
+
+
+def _read_reply(body: bytes) -> Reply:
+    match _loads(body):
+        case {"error": {"code": code} as error} if code in _FAILURES:
+            raise ToolFailed(400, error_body(error))
+        case {"error": {"code": code} as error}:
+            raise Answered(400 if code in _REFUSALS else 500, error_body(error))
+        case {"result": result}:
+            return messages.parse_reply(result)
+    raise PerhapsSent("its reply is not JSON-RPC", transient=False)
+
+
+def _read_large_reply(body: bytes) -> Reply:
+    reply = _read_reply(body)
+    return reply._replace(text=large_json.packed(reply.text), data=large_json.packed(reply.data))

@@ -1,12 +1,12 @@
 """Converting a call to an A2A message, and the agent's answer to a result."""
 
 import hmac
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from connectors.base import Answered, Outbound, PerhapsSent, ToolFailed
-from runtime import jsontext, keyring
+from connectors.base import Answered, Outbound, PerhapsSent, ToolFailed, error_body
+from runtime import jsontext, keyring, large_json
 
 # A2A carries every number as a double, written as JSON text. A larger integer may be printed with
 # other digits even if a double holds it exactly.
@@ -61,6 +61,18 @@ class Answer(msgspec.Struct, rename="camel"):
         return state.lower().removeprefix("task_state_").replace("-", "_")
 
 
+class Reply(NamedTuple):
+    """What an answer holds. Its text and its data may each be a `LargeJson`."""
+
+    state: str
+    # The id of its task, if it is one.
+    id: str | None
+    context_id: str | None
+    text: Any
+    data: Any
+    files: list[File]
+
+
 def build_message(
     outbound: Outbound, skill: str | None, owner: object, *, legacy: bool
 ) -> dict[str, Any]:
@@ -87,7 +99,7 @@ def build_message(
     return sent | ({"kind": "message"} if legacy else {})
 
 
-def parse_answer(reply: Any) -> Answer:
+def parse_reply(reply: Any) -> Reply:
     if isinstance(reply, dict):
         reply = reply.get("task") or reply.get("message") or reply
     try:
@@ -96,40 +108,49 @@ def parse_answer(reply: Any) -> Answer:
         raise PerhapsSent(f"its reply is not A2A: {error}", transient=False) from None
     if not (answer.status and answer.id) and answer.parts is None:
         raise PerhapsSent("its reply is neither a task nor a message", transient=False)
-    return answer
-
-
-async def read_result(answer: Answer, outbound: Outbound, owner: object) -> dict[str, Any]:
-    state, status_message = answer.state, answer.status and answer.status.message
+    status_message = answer.status and answer.status.message
     parts = [part for artifact in answer.artifacts or () for part in artifact.parts]
     parts += answer.parts or (status_message.parts if status_message else [])
-    text = "\n".join(part.text for part in parts if part.text)
+    files = (
+        part.file or File(part.raw, part.url, part.filename, part.media_type) for part in parts
+    )
+    return Reply(
+        answer.state,
+        answer.id if answer.status else None,
+        answer.context_id,
+        "\n".join(part.text for part in parts if part.text),
+        [_with_integers(part.data) for part in parts if part.data is not None],
+        [file for file in files if file.content is not None or file.uri],
+    )
+
+
+async def read_result(reply: Reply, outbound: Outbound, owner: object) -> Any:
+    state, text = reply.state, reply.text
     if state in ("failed", "rejected"):
         kind = ToolFailed if state == "failed" else Answered
-        raise kind(422, text or f"The task ended as {state}.")
+        body = text if isinstance(text, str) else error_body(text)
+        raise kind(422, body or f"The task ended as {state}.")
     if state != "completed" and state not in _NEXT_STEPS:
         raise PerhapsSent(f"its task ended as {state[:40]}", transient=False)
-    data = [_with_integers(part.data) for part in parts if part.data is not None]
-    files = [file for part in parts if (file := await _store_file(part, outbound))]
-    ids = {"task_id": answer.status and answer.id, "context_id": answer.context_id}
+    ids = {"task_id": reply.id, "context_id": reply.context_id}
     found = {
         "state": state,
         "next": _NEXT_STEPS.get(state),
         "text": text,
-        "data": data,
-        "files": files,
+        "data": reply.data,
+        "files": [await _store_file(file, outbound) for file in reply.files],
     }
     found |= {key: _sign_id(value, owner) for key, value in ids.items() if value}
-    return {key: value for key, value in found.items() if value}
+    found = {key: value for key, value in found.items() if value}
+    return large_json.packed(found) if large_json.size_of(text, reply.data) else found
 
 
-async def _store_file(part: Part, outbound: Outbound) -> Any:
-    file = part.file or File(part.raw, part.url, part.filename, part.media_type)
+async def _store_file(file: File, outbound: Outbound) -> Any:
     name = "".join(filter(str.isprintable, file.name or "file"))[-200:]
     kind = file.mime_type or "application/octet-stream"
     if file.content is not None:
         return await outbound.files.keep_bytes(name, kind, file.content)
-    return file.uri and {"url": file.uri, "name": name, "content_type": kind}
+    return {"url": file.uri, "name": name, "content_type": kind}
 
 
 def _with_integers(value: Any) -> Any:

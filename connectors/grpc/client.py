@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 from yarl import URL
 
-from connectors import egress
+from connectors import egress, large_replies
 from connectors.base import Answered, Discovery, NotSent, Outbound, PerhapsSent, ToolFailed
 from connectors.dialling import dial, trusted_pem
 from connectors.grpc import descriptors, discovery
@@ -21,10 +21,10 @@ from connectors.grpc.descriptors import Descriptors, Reflection
 from connectors.grpc.values import check_message
 from connectors.http import proxies
 from connectors.http.client import CONNECT_TIMEOUT_S, MAX_HEADER_BYTES, UNREACHABLE
-from connectors.http.streams import check_size
+from connectors.large_replies import Spool, check_size
 from connectors.redaction import shortened
 from connectors.servers import Server
-from runtime import jsontext
+from runtime import jsontext, large_json, offload
 from runtime.background import spawn
 from runtime.formatting import join_host_port
 
@@ -113,14 +113,19 @@ class Client:
             metadata = (*metadata, ("idempotency-key", outbound.call_id))
         streams = method.descriptor.server_streaming
         begin: Any = (channel.unary_stream if streams else channel.unary_unary)(f"/{name}")
+        reply = Spool()
         try:
             call = begin(request, timeout=outbound.seconds_left, metadata=metadata)
             if streams:
                 return await _read_stream(call, method, outbound)
-            raw = await call
-            return await _convert(method.decode, raw, len(raw))
+            reply.write(await call)
         except grpc.aio.AioRpcError as error:
             raise _failure(error, outbound.is_write) from None
+        del call  # It holds a copy of the reply, which may now have to wait.
+        if reply.size <= _MAX_INLINE_BYTES:
+            return method.decode(reply.content())
+        raw = await reply.read()
+        return await large_replies.in_thread(len(raw), large_json.call_and_pack, method.decode, raw)
 
     async def probe(self) -> None:
         channel = await self._connected()
@@ -241,23 +246,23 @@ def _inexact_as_doubles(value: Any) -> Iterator[str]:
 
 async def _convert(convert: Callable[[Any], Any], message: Any, size: int) -> Any:
     if size > _MAX_INLINE_BYTES:
-        return await asyncio.to_thread(convert, message)
+        return await offload.in_thread(large_replies.current_agent(), convert, message)
     return convert(message)
 
 
 async def _read_stream(
     call: "grpc.aio.UnaryStreamCall[bytes, bytes]", method: _Method, outbound: Outbound
-) -> list[Any] | None:
-    chunks, size, began, outbound.is_chunks = [], 0, False, True
+) -> Any:
+    lines, size, began, outbound.is_chunks = Spool(), 0, False, True
     try:
         async for raw in call:
             began, chunk = True, await _convert(method.decode, raw, len(raw))
             if outbound.emit:
                 await outbound.emit(chunk)
                 continue
-            chunks.append(chunk)
-            # An empty message takes no bytes, though its fields are printed.
-            check_size(size := size + max(len(raw), 64))
+            lines.write(jsontext.dumps(chunk) + b"\n")
+            size += max(len(raw), 64)  # An empty message has no bytes, but its fields are printed.
+            check_size(size)
     except grpc.aio.AioRpcError as error:
         # An error can overtake the messages before it, so none proves that a write was refused.
         if not (began or outbound.is_write) or error.code() is StatusCode.DEADLINE_EXCEEDED:
@@ -267,7 +272,9 @@ async def _read_stream(
         raise PerhapsSent(cause, transient=transient) from None
     finally:
         call.cancel()
-    return None if outbound.emit else chunks
+    if outbound.emit:
+        return None
+    return await large_replies.parse(jsontext.loads_own_lines, await lines.read())
 
 
 def _failure(error: grpc.aio.AioRpcError, is_write: bool) -> Exception:

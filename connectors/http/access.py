@@ -124,10 +124,14 @@ class Access:
                 raise self.stale(credential, await replies.refusal(response))
         return response
 
+    @property
+    def stale_when(self) -> str | None:
+        auth = self._auth
+        return auth.stale_when if auth and auth.type == "token_exchange" else None
+
     def refuses_token(self, reply: Any) -> bool:
         """Whether the reply's body rejects the token, as some services do under any status."""
-        auth = self._auth
-        return bool(auth and auth.type == "token_exchange" and pick(auth.stale_when, reply))
+        return bool(self.stale_when and pick(self.stale_when, reply))
 
     def stale(self, token: str, refusal: Answered) -> Answered:
         """Discard a rejected token and mark the error transient. The executor retries if safe."""

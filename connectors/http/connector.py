@@ -11,14 +11,23 @@ from typing import Any, Self
 import aiohttp
 from yarl import URL
 
-from connectors.base import Answered, BaseConnector, Credential, NotSent, Outbound, ToolFailed
+from connectors import large_replies
+from connectors.base import (
+    Answered,
+    BaseConnector,
+    Credential,
+    NotSent,
+    Outbound,
+    ToolFailed,
+    error_body,
+)
 from connectors.files import Payload
 from connectors.http import client, cookies, redirects, replies, requests
 from connectors.http.access import Access
 from connectors.http.cookie_store import StoredCookies
 from connectors.http.operations import HttpOperation
 from connectors.http.specs import HttpConfig
-from runtime import jsontext
+from runtime import jsontext, large_json
 from runtime.jmespaths import pick
 
 _PROBE_S = 10
@@ -78,11 +87,12 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
             raise
         finally:
             if jar and jar.is_updated:
-                await jar.save(deadline)
+                await jar.save(large_replies.extended(deadline))
         if jar and jar.secrets:
             redact = jar.redactor()
             outbound.reply_headers = redact(outbound.reply_headers)
-            return redact.result(data, may_be_chunks=outbound.is_chunks is not False)
+            may_be_chunks = outbound.is_chunks is not False
+            return await large_replies.transform(redact.result, data, may_be_chunks)
         return data
 
     def with_token(self, token: str) -> Self:
@@ -126,7 +136,7 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
         jar: StoredCookies | None,
         deadline: float,
     ) -> Any:
-        access, auth = target.access, target.config.auth
+        access = target.access
         token = outbound.token if target.shares_auth else None
         credential = token.value if token else await access.credential(deadline - monotonic())
         request = requests.build(target.config, operation, outbound, credential)
@@ -167,14 +177,25 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
             if access.refuses_token(jsontext.loads_or_text(error.body)):
                 access.stale(credential, error)
             raise
-        if error_when or (auth and auth.type == "token_exchange"):
-            # Some services send their errors as text/plain.
-            reply = jsontext.loads_or_text(data) if isinstance(data, str) else data
-            if access.refuses_token(reply):
-                raise access.stale(credential, replies.Reported(response.status, reply))
-            if error_when and reply is not None and pick(error_when, reply):
-                raise replies.Reported(response.status, reply)
+        if error_when or access.stale_when:
+            is_stale, body = await large_replies.transform(
+                _reported_error, data, access.stale_when, error_when
+            )
+            if body is not None:
+                reported = replies.Reported(response.status, large_json.unpacked(body))
+                raise access.stale(credential, reported) if is_stale else reported
         return data
+
+
+def _reported_error(
+    data: Any, stale_when: str | None, error_when: str | None
+) -> tuple[bool, str | None]:
+    """Whether the reply rejects the token, and its body if it reports that or another error."""
+    # Some services send their errors as text/plain.
+    reply = jsontext.loads_or_text(data) if isinstance(data, str) else data
+    is_stale = bool(stale_when and pick(stale_when, reply))
+    is_error = is_stale or (error_when and reply is not None and pick(error_when, reply))
+    return is_stale, error_body(reply) if is_error else None
 
 
 async def _read(response: aiohttp.ClientResponse, outbound: Outbound, *, needs_body: bool) -> Any:

@@ -4,7 +4,7 @@ import asyncio
 import mimetypes
 import re
 from codecs import BOM_UTF8, lookup
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -13,11 +13,11 @@ from xml.parsers.expat import ExpatError
 from aiohttp import ClientError, ClientResponse
 from django.conf import settings
 
-from connectors.base import Answered, Outbound, PerhapsSent
+from connectors import large_replies
+from connectors.base import MAX_ERROR_CHARS, Answered, Outbound, PerhapsSent
 from connectors.http import streams
 from runtime import jsontext
 
-_MAX_ERROR_BYTES = 64 * 1024
 _ERROR_BODY_S = 3
 _PLAIN_JSON = ("application/json", "application/json; charset=utf-8")
 _XML = re.compile(r"(text|application)/(?!xhtml)(.*\+)?xml")
@@ -41,8 +41,8 @@ _PAGING_HEADER = re.compile(r"pag(e|ing)|next|continuation|cursor|limit")
 class Reported(Answered):
     """An error that the upstream reports in the body of an HTTP success."""
 
-    def __init__(self, status: int, reply: Any) -> None:
-        super().__init__(status, jsontext.dumps(reply).decode())
+    def __init__(self, status: int, body: str) -> None:
+        super().__init__(status, body)
         self.args = ("it reported an error",)
         self.refused = True
 
@@ -65,12 +65,10 @@ async def read(response: ClientResponse, outbound: Outbound) -> Any:
         if is_json and "Content-Length" in response.headers:
             outbound.is_chunks = False
         if is_plain_json:
-            return jsontext.loads(body.removeprefix(BOM_UTF8))
-        if is_json:
-            return jsontext.loads(body.decode(_codec(response.charset)))
-        if _XML.fullmatch(kind):
-            return await asyncio.to_thread(_xml, body, response.charset)
-        return body.decode(_codec(response.charset))
+            return await large_replies.parse(jsontext.loads, body.removeprefix(BOM_UTF8))
+        if not is_json and _XML.fullmatch(kind):
+            return await large_replies.parse_off_loop(_xml, body, response.charset)
+        return await large_replies.parse(_json if is_json else _text, body, response.charset)
     except (jsontext.BadJson, ExpatError) as error:
         raise PerhapsSent(f"its reply cannot be read: {error}", transient=False) from None
     except (LookupError, UnicodeError):
@@ -84,9 +82,7 @@ async def read_created(response: ClientResponse, outbound: Outbound) -> Any:
     try:
         return await read(response, outbound)
     except (ClientError, PerhapsSent):
-        outbound.reply_message = (
-            "The action succeeded, but the service's reply could not be read. Do not send it again."
-        )
+        outbound.reply_message = large_replies.SUCCEEDED_UNREAD
         return None
 
 
@@ -102,7 +98,7 @@ async def refusal(response: ClientResponse) -> Answered:
 
 async def error_text(response: ClientResponse) -> str:
     """The start of the body as text, with invalid bytes replaced."""
-    body = await read_up_to(response, _MAX_ERROR_BYTES)
+    body = await read_up_to(response, MAX_ERROR_CHARS)
     try:
         text = body.decode(_codec(response.charset), "replace")
     except (LookupError, UnicodeError):
@@ -114,21 +110,16 @@ async def error_text(response: ClientResponse) -> str:
         return text
 
 
-async def _read_stream(response: ClientResponse, outbound: Outbound) -> list[Any] | None:
-    reader = _events if response.content_type == streams.EVENTS else streams.json_lines
-    chunks = reader(response, limit_total=outbound.emit is None)
+async def _read_stream(response: ClientResponse, outbound: Outbound) -> Any:
+    kind = response.content_type
     if outbound.emit is None:
-        outbound.is_chunks = True
-        return [chunk async for chunk in chunks]
-    async for chunk in chunks:
-        await outbound.emit(chunk)
+        outbound.is_chunks, body = True, await read_body(response)
+        return await large_replies.parse_off_loop(streams.chunks_in_body, body, kind)
+    events = streams.read_events(response.content.iter_any(), streams.parser_for(kind))
+    async for name, data in events:
+        for chunk in streams.chunks_in_event(name, data, kind):
+            await outbound.emit(chunk)
     return None
-
-
-async def _events(response: ClientResponse, limit_total: bool) -> AsyncIterator[Any]:
-    async for name, text in streams.events(response, limit_total):
-        data = jsontext.loads_or_text(text)
-        yield data if name in ("", "message") else {"event": name, "data": data}
 
 
 def _is_file(response: ClientResponse) -> bool:
@@ -146,12 +137,20 @@ async def _store_file(response: ClientResponse, outbound: Outbound) -> Any:
     return await outbound.files.keep(name, kind, response.content.iter_any())
 
 
+def _text(body: bytes, charset: str | None) -> str:
+    return body.decode(_codec(charset))
+
+
+def _json(body: bytes, charset: str | None) -> Any:
+    return jsontext.loads(_text(body, charset))
+
+
 def _xml(body: bytes, charset: str | None) -> Any:
     import xmltodict
 
     # Expat cannot read multi-byte encodings other than Unicode, so the text is decoded first.
     declared = _XML_ENCODING.match(body)
-    text = body.decode(_codec(charset or (declared[1].decode() if declared else None)))
+    text = _text(body, charset or (declared[1].decode() if declared else None))
     try:
         return jsontext.loads(jsontext.dumps(xmltodict.parse(text.lstrip())))
     except RecursionError:
@@ -160,11 +159,15 @@ def _xml(body: bytes, charset: str | None) -> Any:
         raise ExpatError(error) from None
 
 
-async def read_body(response: ClientResponse) -> bytes:
-    """Read the whole body. Raises `PerhapsSent` if it is over the size limit."""
-    body = await read_up_to(response, settings.REACH_MAX_REPLY_BYTES)
-    streams.check_size(len(body))
-    return body
+async def read_body(response: ClientResponse, start: bytes = b"") -> bytes:
+    """Read the rest of the body, within the budget. Raises `PerhapsSent` past the size limit."""
+    spool = large_replies.Spool()
+    spool.write(start)
+    while spool.size <= settings.REACH_MAX_REPLY_BYTES and not response.content.at_eof():
+        spool.write(await response.content.readany())
+        await spool.take_turns()
+    large_replies.check_size(spool.size)
+    return await spool.read()
 
 
 async def read_up_to(response: ClientResponse, limit: int) -> bytes:

@@ -20,6 +20,7 @@ from connectors.base import (
     SendError,
     ToolFailed,
 )
+from connectors.large_replies import transform
 from connectors.mcp import discovery, forwarding, results
 from connectors.mcp.affinity import Affinity
 from connectors.mcp.elicitation import Questions
@@ -126,7 +127,7 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
     def _make_pool(self) -> None:
         limit = self.config.max_sessions or (256 if self.config.url else 8)
         self._pool = SessionPool(self._opener.open_session, limit)
-        serve = partial(forwarding.serve, send_here=self._send_here, redact=self._redact_fetched)
+        serve = partial(forwarding.serve, send_here=self._send_here, redactor=self._fetched_tokens)
         revision = self.config.model_dump(mode="json"), self._first_secrets
         self._affinity = Affinity(self._pool, revision, serve)
 
@@ -182,17 +183,22 @@ class McpConnector(BaseConnector[McpConfig, McpOperation]):
                 raise
             finally:
                 self._pool.release(pooled)
+            if not cookies:
+                return result
+            redact_member = Redactor(()).including(cookies).chunk
             # The state goes back to the server, and never to the caller.
-            return {k: v if k == "requestState" else redact(v) for k, v in result.items()}
+            return {
+                key: member if key == "requestState" else await transform(redact_member, member)
+                for key, member in result.items()
+            }
 
         with self._affinity.in_use(request.key):
             with suppress(SessionExpired):
                 return await attempt()
             return await attempt()
 
-    def _redact_fetched(self, data: Any) -> Any:
-        fetched = [secret for secret in self.secrets if secret not in self._first_secrets]
-        return Redactor(fetched)(data) if fetched else data
+    def _fetched_tokens(self) -> Redactor:
+        return Redactor([secret for secret in self.secrets if secret not in self._first_secrets])
 
 
 def _header_params(operation: McpOperation, arguments: dict[str, Any]) -> dict[str, Any]:

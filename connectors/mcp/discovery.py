@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from connectors.base import Answered, Discovery, PerhapsSent, SendError
+from connectors.large_replies import check_size
 from connectors.mcp import entries, tools
 from connectors.mcp.protocol import METHOD_NOT_FOUND, Message, malformed
 from connectors.mcp.session import Session
 from connectors.mcp.specs import McpConfig
-from runtime import jsontext
+from runtime import byte_budget, jsontext, large_json
 
 MAX_PAGES = 1000
 MAX_ITEMS = 20_000
@@ -46,7 +47,8 @@ async def discover(session: Session, config: McpConfig) -> Discovery:
     found, failures = Discovery({}), dict[str, SendError]()
     try:
         # Some servers have tools that they do not declare.
-        found = tools.convert(await _list(session, "tools/list", "tools"), config)
+        listed = await _list(session, "tools/list", "tools")
+        found = await asyncio.to_thread(tools.convert, listed, config)
     except SendError as error:
         if not kinds or error.status == 401:
             raise
@@ -94,12 +96,15 @@ async def _list_in_time(session: Session, kind: _Kind) -> list[Any]:
 async def _list(session: Session, method: str, key: str) -> list[Any]:
     items: list[Any] = []
     position: Message = {}
+    size = 0
     for _ in range(MAX_PAGES):
         page = await session.request(method, position)
+        check_size(size := size + len(jsontext.dumps(page)))
         # Servers written in Go give null for an empty list.
-        if key not in page or not isinstance(page[key], list | None):
+        if not isinstance(listed := large_json.unpacked(page.get(key, "")), list | None):
             raise malformed()
-        items += page[key] or ()
+        items += listed or ()
+        byte_budget.replies().release()  # A watcher's task lasts for minutes.
         # An empty cursor is valid, but some servers give it again and again to mean the end.
         if page.get("nextCursor") is None or page["nextCursor"] == position.get("cursor") == "":
             return items

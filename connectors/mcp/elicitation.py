@@ -7,6 +7,7 @@ from typing import Any
 from connectors.base import NotSent, Outbound, SendError, ToolFailed
 from connectors.mcp.protocol import Message, malformed
 from runtime import jsontext
+from runtime.large_json import unpacked
 
 ELICIT = "elicitation/create"
 MAX_ROUNDS = 10
@@ -74,7 +75,8 @@ class Questions:
             )
 
     async def _answers(self, result: Message) -> Message:
-        requests, state = result.get("inputRequests") or {}, result.get("requestState")
+        requests = result.get("inputRequests") or {}
+        state = unpacked(result.get("requestState"))
         if not isinstance(requests, dict) or not (requests or isinstance(state, str)):
             raise malformed()
         answers = {}

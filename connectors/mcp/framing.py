@@ -3,19 +3,27 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
 
-from connectors.http.streams import check_size
+from connectors import large_replies
+from connectors.large_replies import check_size
 from connectors.mcp.protocol import Message
-from runtime import jsontext
+from runtime import byte_budget, jsontext, large_json
+from runtime.large_json import LARGE_BYTES
 
 # How long output must pause before an unfinished line is read, and before an unfinished message
 # is given up.
 _LINE_PAUSE_S = 0.02
 _MESSAGE_PAUSE_S = 2
+# The pause before an unfinished line is read grows by `_LINE_PAUSE_S` for each of these.
+_BYTES_A_PAUSE = 1024 * 1024
+_READ_BYTES = 64 * 1024
+# The most that are taken from one large text, and the most members that a large message has.
+_MAX_MESSAGES, _MAX_MEMBERS = 2000, 64
 # Scanning noise lets other tasks run this often.
 _TURN_S = 0.002
 
@@ -46,29 +54,77 @@ Steps = Iterator[Found | None]
 
 async def messages_in(text: bytes) -> list[Found]:
     """The messages in a whole HTTP body or event."""
+    if len(text) > LARGE_BYTES:
+        return await large_replies.run(len(text), _messages_in_large, text)
     if (found := _parse_whole(text)) is not None:
         return found
-    scanner = _Scanner()
-    return [one async for one in _paced(scanner.finish(text))]
+    return [one async for one in _paced(_Scanner().finish(text))]
 
 
 async def read_messages(output: asyncio.StreamReader) -> AsyncIterator[Found]:
     """The messages in a process's output, as they arrive. Raises `PerhapsSent` past the limit."""
-    scanner = _Scanner()
-    while True:
-        try:
-            async with asyncio.timeout(scanner.pause_s):
-                chunk = await output.read(256 * 1024)
-        except TimeoutError:
-            found = scanner.on_pause()
-        else:
-            if not chunk:
-                break
-            found = scanner.feed(chunk)
-        async for one in _paced(found):
-            yield one
-    async for one in _paced(scanner.finish()):
-        yield one
+    scanner, chunk = _Scanner(), None
+    while chunk != b"":
+        chunk = await _read(output, scanner.pause_s)
+        if scanner.size + len(chunk or b"") <= LARGE_BYTES:
+            async for one in _paced(scanner.take(chunk)):
+                yield one
+            continue
+        chunk = chunk and await _read_ahead(output, chunk, scanner.size)
+        size = scanner.size + len(chunk or b"")
+        scanner, found = await large_replies.run(size, _scan_large, scanner, chunk)
+        chunk = None if chunk else chunk  # This frees its bytes.
+        while found:
+            yield found.popleft()
+        byte_budget.replies().release()
+
+
+async def _read(output: asyncio.StreamReader, pause_s: float | None) -> bytes | None:
+    """None after a pause, and no bytes at the end."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(pause_s):
+            return await output.read(_READ_BYTES)
+    return None
+
+
+async def _read_ahead(output: asyncio.StreamReader, first: bytes, scanned: int) -> bytes:
+    """Read on until a large message may be whole.
+
+    If it has many lines, each scan waits for as much again as came before, to keep the time linear.
+    """
+    spool, chunk, has_line = large_replies.Spool(), first, False
+    least = scanned if scanned > LARGE_BYTES else 0
+    while chunk:
+        spool.write(chunk)
+        check_size(scanned + spool.size)
+        if (has_line := has_line or b"\n" in chunk) and spool.size >= least:
+            break
+        pause_s = _LINE_PAUSE_S * (1 + (scanned + spool.size) / _BYTES_A_PAUSE)
+        may_be_whole = has_line or chunk.rstrip().endswith(b"}")
+        chunk = await _read(output, pause_s if may_be_whole else None) or b""
+    return await spool.read()
+
+
+def _messages_in_large(text: bytes) -> list[Found]:
+    found = _parse_whole(text)
+    return list(_packed(_Scanner().finish(text) if found is None else found))
+
+
+def _scan_large(scanner: "_Scanner", chunk: bytes | None) -> tuple["_Scanner", deque[Found]]:
+    return scanner, _packed(scanner.take(chunk))
+
+
+def _packed(steps: Iterable[Found | None]) -> deque[Found]:
+    """The last messages. Their large members, and those of a result, become `LargeJson`."""
+    packed = (one._replace(message=_packed_members(one.message, 2)) for one in steps if one)
+    messages = (one for one in packed if isinstance(one.message, dict) and one.message)
+    return deque(messages, _MAX_MESSAGES)
+
+
+def _packed_members(value: Any, depth: int) -> Any:
+    if depth and isinstance(value, dict) and len(value) <= _MAX_MEMBERS:
+        return {key: _packed_members(member, depth - 1) for key, member in value.items()}
+    return large_json.packed(value)
 
 
 async def _paced(steps: Steps) -> AsyncIterator[Found]:
@@ -93,14 +149,21 @@ class _Scanner:
         self._may_be_complete = False
 
     @property
+    def size(self) -> int:
+        return len(self._buffer)
+
+    @property
     def pause_s(self) -> float | None:
-        """After how long without output `on_pause` is to be called."""
+        """After how long without output `take` is to be given None."""
         if self._may_be_complete:
             return _LINE_PAUSE_S
         return _MESSAGE_PAUSE_S if self._depth and self._buffer.endswith(b"\n") else None
 
-    def on_pause(self) -> Steps:
-        return self._scan() if self._may_be_complete else self.abandon()
+    def take(self, chunk: bytes | None) -> Steps:
+        """Scan what `_read` gave."""
+        if chunk is None:
+            return self._scan() if self._may_be_complete else self.abandon()
+        return self.feed(chunk) if chunk else self.finish()
 
     def feed(self, chunk: bytes) -> Steps:
         *lines, rest = chunk.split(b"\n")

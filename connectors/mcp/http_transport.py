@@ -137,7 +137,7 @@ class HttpTransport(Transport):
         return error if isinstance(error, ToolFailed) else refusal
 
 
-async def messages_in_event(name: str, data: str) -> list[Found]:
+async def messages_in_event(name: str, data: bytes) -> list[Found]:
     """An event with another name than `message` may be a log, so what it holds is doubtful."""
-    found = await framing.messages_in(data.encode())
+    found = await framing.messages_in(data)
     return found if name in ("", "message") else [one._replace(doubtful=True) for one in found]

@@ -7,8 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from connectors.base import Answered, NotSent, PerhapsSent, SendError, ToolFailed
-from runtime import jsontext
+from connectors.base import Answered, NotSent, PerhapsSent, SendError, ToolFailed, error_body
 
 STATELESS_REVISION = "2026-07-28"
 # Newest first. Many stdio servers still use the oldest, in which tool calls are the same.
@@ -137,10 +136,7 @@ def error_in(reply: Any, method: str) -> Answered | None:
     # Some servers write an empty error beside a result, and some write an error as plain text.
     if not error:
         return None
-    code, body = (
-        error.get("code") if isinstance(error, dict) else None,
-        jsontext.dumps(error).decode(),
-    )
+    code, body = error.get("code") if isinstance(error, dict) else None, error_body(error)
     is_failure = code in _FAILURES or (method in _FAIL_WITH_ANY_CODE and code not in _REFUSALS)
     # An error has no id only when the request could not be read.
     if is_failure and reply.get("id") is not None:

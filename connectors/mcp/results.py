@@ -2,69 +2,117 @@
 
 import mimetypes
 from base64 import b64decode
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from connectors.base import Outbound, PerhapsSent, ToolFailed
+from connectors import large_replies
+from connectors.base import Outbound, PerhapsSent, ToolFailed, error_body
 from connectors.files import Files
 from connectors.mcp.operations import McpOperation
 from connectors.mcp.protocol import Message, malformed
-from runtime import jsontext
+from runtime import jsontext, large_json
+
+# It takes a file's type and content, and gives the JSON that stands for the file.
+Store = Callable[[str, bytes], dict[str, Any]]
+
+
+class _Reading(NamedTuple):
+    data: Any
+    # See `Outbound.reply_content` and `Outbound.reply_original`.
+    content: Any = None
+    original: Any = None
 
 
 async def read_result(operation: McpOperation, result: Message, outbound: Outbound) -> Any:
     """Return the result's data, and put any other content in `outbound.reply_content`."""
     if result.get("resultType", "complete") != "complete":
         raise PerhapsSent("it asked for input that the gateway cannot give", transient=False)
-    if operation.prompt:
-        return await _read_prompt(result, outbound.files)
-    if not operation.tool:
-        contents = _listed(result, "contents")
-        return {"contents": [await _stored(one, outbound.files) for one in contents]}
-    return await _read_tool_result(result, outbound)
+    read = _read_prompt if operation.prompt else _read_tool if operation.tool else _read_resource
+
+    async def read_with(files: list[Message]) -> tuple[_Reading, list[tuple[str, bytes]]]:
+        if size := large_json.size_of(*result.values()):
+            return await large_replies.run(size, _read_large, read, result, files)
+        return _read(read, result, files)
+
+    reading, unstored = await read_with([])
+    if unstored:
+        reading, _ = await read_with([await _keep(outbound.files, *file) for file in unstored])
+    outbound.reply_content, outbound.reply_original = reading.content, reading.original
+    return reading.data
 
 
-async def _read_prompt(result: Message, files: Files) -> Message:
+def _read(
+    read: Callable[[Message, Store], _Reading], result: Message, files: list[Message]
+) -> tuple[_Reading, list[tuple[str, bytes]]]:
+    """Also gives the files that are still to be stored. If there are any, it must be run again."""
+    stored, unstored = iter(files), []
+
+    def store(content_type: str, content: bytes) -> Message:
+        if not files:
+            unstored.append((content_type, content))
+        return next(stored, {})
+
+    return read(result, store), unstored
+
+
+def _read_large(
+    read: Callable[[Message, Store], _Reading], result: Message, files: list[Message]
+) -> tuple[_Reading, list[tuple[str, bytes]]]:
+    parsed = {key: large_json.unpacked(member) for key, member in result.items()}
+    reading, unstored = _read(read, parsed, files)
+    return _Reading(*map(large_json.packed, reading)), unstored
+
+
+async def _keep(files: Files, content_type: str, content: bytes) -> Any:
+    name = "result" + (mimetypes.guess_extension(content_type) or "")
+    return await files.keep_bytes(name, content_type, content)
+
+
+def _read_resource(result: Message, store: Store) -> _Reading:
+    return _Reading({"contents": [_stored(one, store) for one in _listed(result, "contents")]})
+
+
+def _read_prompt(result: Message, store: Store) -> _Reading:
     messages = []
     for message in _listed(result, "messages"):
         if not isinstance(message, dict):
             raise malformed()
-        content = await _stored(message.get("content"), files)
+        content = _stored(message.get("content"), store)
         messages.append({"role": message.get("role"), "content": content})
     described = {"description": result["description"]} if result.get("description") else {}
-    return described | {"messages": messages}
+    return _Reading(described | {"messages": messages})
 
 
-async def _read_tool_result(result: Message, outbound: Outbound) -> Any:
+def _read_tool(result: Message, store: Store) -> _Reading:
     blocks, structured = _listed(result, "content"), result.get("structuredContent")
     if result.get("isError"):
         text = "\n".join(part for part in map(_unwrap, blocks) if isinstance(part, str))
         adds_data = structured is not None and _extra_blocks(structured, blocks)
         body = [text, structured] if text and adds_data else text or structured
-        raise ToolFailed(200, jsontext.dumps(body).decode())
+        raise ToolFailed(200, error_body(body))
 
-    stored = [await _stored(block, outbound.files) for block in blocks]
+    stored = [_stored(block, store) for block in blocks]
     references = {
         blob[0]: file.get("file")
         for block, file in zip(blocks, stored, strict=True)
         if (blob := _blob(block)) and blob[0]
     }
+    content, original = None, None
     if structured is not None:
         with_references = replaced(structured, references) or structured
-        outbound.reply_original = {"content": stored, "structuredContent": with_references}
+        original = {"content": stored, "structuredContent": with_references}
     elif not _is_one_plain_text(blocks):
-        outbound.reply_original = {"content": stored}
+        original = {"content": stored}
 
     if structured is not None and stored == blocks:
-        outbound.reply_content = _extra_blocks(structured, blocks)
-        return structured
+        return _Reading(structured, _extra_blocks(structured, blocks), original)
     parts = list(map(_unwrap, stored))
     if structured is not None:
         if rest := replaced(structured, dict.fromkeys(references, "[file]")):
-            outbound.reply_content = [{"type": "text", "text": jsontext.dumps(rest).decode()}]
+            content = [{"type": "text", "text": jsontext.dumps(rest).decode()}]
         else:
             parts.insert(0, structured)
-    return parts[0] if len(parts) == 1 else parts or None
+    return _Reading(parts[0] if len(parts) == 1 else parts or None, content, original)
 
 
 def _listed(result: Message, key: str) -> list[Any]:
@@ -126,7 +174,7 @@ def replaced(structured: Any, strings: Mapping[str, Any]) -> Any:
     return None if rest == whole else jsontext.loads(rest)
 
 
-async def _stored(block: Any, files: Files) -> Any:
+def _stored(block: Any, store: Store) -> Any:
     """The block, or if it holds bytes, a stored file with the block's URI and annotations."""
     if (blob := _blob(block)) is None:
         return block
@@ -136,7 +184,5 @@ async def _stored(block: Any, files: Files) -> Any:
     except ValueError:
         raise malformed() from None
     content_type = str(holder.get("mimeType") or "application/octet-stream")
-    name = "result" + (mimetypes.guess_extension(content_type) or "")
     about = {"uri": holder.get("uri"), "annotations": block.get("annotations")}
-    file = await files.keep_bytes(name, content_type, content)
-    return file | {key: value for key, value in about.items() if value}
+    return store(content_type, content) | {key: value for key, value in about.items() if value}

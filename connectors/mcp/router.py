@@ -5,12 +5,14 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
+from connectors import large_replies
 from connectors.base import SendError
 from connectors.mcp import protocol
 from connectors.mcp.framing import Found
 from connectors.mcp.protocol import Message, NotificationHandler, RequestOptions
-from runtime import background
+from runtime import background, byte_budget
 
 # How long a doubtful reply is held, in case the real one follows.
 DOUBT_S = 0.5
@@ -31,6 +33,7 @@ class Pending:
     # The server's elicitations that are being answered, by their ids.
     elicitations: dict[int | str, asyncio.Future[None]] = field(default_factory=dict)
     doubtful: Found | None = None
+    task: asyncio.Task[Any] | None = field(default_factory=asyncio.current_task)
 
     async def reply(self) -> Message:
         """Pass notifications to the handler until the reply comes."""
@@ -70,15 +73,23 @@ class Router:
         # Keyed by the id as text, because some servers return a number as a string.
         self._pending: dict[str, Pending] = {}
         self._listeners: set[Pending] = set()
+        self._attempts: list[large_replies.Attempt] = []
+
+    def read_for_all(self) -> None:
+        """Declare that the current task reads for every request, so its waits pause them all."""
+        large_replies.attempts.set(self._attempts)
 
     @contextmanager
     def track(self, request: Message, options: RequestOptions) -> Iterator[Pending]:
         key = str(request["id"])
         pending = self._pending[key] = Pending(request, options)
+        self._attempts += (attempts := list(large_replies.attempts.get()))
         try:
             yield pending
         finally:
             del self._pending[key]
+            for attempt in attempts:
+                self._attempts.remove(attempt)
             for request_id, task in pending.elicitations.items():
                 if task.cancel():
                     background.spawn(self._decline(request_id, "The call that asked has ended."))
@@ -136,6 +147,8 @@ class Router:
         if pending and found.doubtful:
             pending.hold(found)
         elif pending:
+            assert pending.task
+            byte_budget.replies().hand_over(pending.task)
             pending.inbox.put_nowait(found.message)
 
     async def _on_request(self, request: Message, origin: Pending | None) -> None:

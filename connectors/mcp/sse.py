@@ -39,7 +39,7 @@ class SseTransport(HttpTransport):
     async def start(self) -> None:
         response = await self._send("GET", GET_HEADERS)
         try:
-            events = streams.parse_events(response.content.iter_any(), errors="replace")
+            events = streams.read_events(response.content.iter_any(), streams.EventParser())
             endpoint = client.same_origin(self._url, await _endpoint(events))
             if endpoint is None:
                 raise NotSent("its endpoint for messages is on another origin", transient=False)
@@ -86,8 +86,9 @@ class SseTransport(HttpTransport):
         except Exception as error:
             pending.fail(error)
 
-    async def _read(self, events: AsyncIterator[tuple[str, str]]) -> None:
+    async def _read(self, events: AsyncIterator[tuple[str, bytes]]) -> None:
         cause: SendError = PerhapsSent(client.CONNECTION_LOST)
+        self._router.read_for_all()
         try:
             with suppress(aiohttp.ClientError):
                 async for name, data in events:
@@ -100,10 +101,10 @@ class SseTransport(HttpTransport):
             self._router.fail(cause)
 
 
-async def _endpoint(events: AsyncIterator[tuple[str, str]]) -> str:
+async def _endpoint(events: AsyncIterator[tuple[str, bytes]]) -> str:
     with suppress(TimeoutError, aiohttp.ClientError):
         async with asyncio.timeout(_ENDPOINT_S):
             async for name, data in events:
                 if name == "endpoint":
-                    return data.strip()
+                    return data.decode(errors="replace").strip()
     raise NoEndpoint

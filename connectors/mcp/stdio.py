@@ -103,6 +103,7 @@ class StdioTransport(Transport):
 
     async def _read(self, output: asyncio.StreamReader) -> None:
         cause = PerhapsSent(PROCESS_ENDED)
+        self._router.read_for_all()
         try:
             async for found in framing.read_messages(output):
                 await self._router.receive(found)

@@ -145,6 +145,7 @@ class StreamableTransport(HttpTransport):
 
     async def _read_stream(self, answered: asyncio.Event) -> None:
         started, worked = monotonic(), False
+        self._router.read_for_all()
         try:
             with suppress(SendError, aiohttp.ClientError):
                 async with await self._send("GET", GET_HEADERS) as response:
@@ -170,13 +171,11 @@ async def _messages(
     if _STARTS_AS_JSON.match(start) or not (
         _STARTS_AS_EVENTS.match(start) or response.content_type == EVENTS
     ):
-        body = start + await replies.read_body(response)
-        streams.check_size(len(body))
-        for found in await framing.messages_in(body):
+        for found in await framing.messages_in(await replies.read_body(response, start)):
             yield found
         return
     chunks = _chunks(start, response)
-    async for name, data in streams.parse_events(chunks, position=position, errors="replace"):
+    async for name, data in streams.read_events(chunks, streams.EventParser(position)):
         if name == "endpoint" and not opened and response.method == "POST":
             raise Answered(405, "It opened a stream of the HTTP+SSE transport.")
         for found in await messages_in_event(name, data):

@@ -117,7 +117,7 @@ class SqlConnector(PooledConnector[SqlOperation, Session]):
                         await session.rollback()
         except DatabaseError as refusal:
             raise NotSent(f"it would not begin a transaction: {refusal}") from None
-        return query.rows.data(is_write=query.is_write)
+        return await query.rows.data(is_write=query.is_write)
 
     async def probe(self) -> None:
         outbound = Outbound("", {}, False, CONNECT_TIMEOUT_S * 2, Files())

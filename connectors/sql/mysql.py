@@ -258,6 +258,7 @@ class _Session(Session):
             while batch := await cursor.fetchmany(BATCH_ROWS):
                 rows.add(batch)
                 rows.affected += len(batch)
+                await asyncio.sleep(0)  # Rows that have already arrived are read without waiting.
                 if (
                     rows.truncated
                     and not (query.is_write or keep_open)

@@ -84,6 +84,11 @@ def _loaders() -> AdaptersMap:
 
 
 _LOADERS = _loaders()
+_ARRAY_LOADER = Transformer(_LOADERS).get_loader(_TEXT_ARRAY, pq.Format.TEXT)
+
+
+def _parse_array(text: str) -> Any:
+    return _ARRAY_LOADER.load(text.encode())
 
 
 async def connect(server: Server, address: str) -> Session:
@@ -197,10 +202,7 @@ class _Session(Session):
         yield from self._look_up(oids)
         for column, oid in enumerate(oids):
             if oid in self._custom_types and self._custom_types[oid].is_array:
-                rows.convert(column, self._parse_array)
-
-    def _parse_array(self, text: str) -> Any:
-        return self._loader.get_loader(_TEXT_ARRAY, pq.Format.TEXT).load(text.encode())
+                rows.converters[column] = _parse_array
 
     def _look_up(self, oids: Collection[int]) -> PQGen[None]:
         new = {oid for oid in oids if oid >= _FIRST_CUSTOM_OID} - self._custom_types.keys()
@@ -233,6 +235,8 @@ class _Session(Session):
                 failure = failure or _failure(result)
             elif take:
                 take(result)
+                if result.ntuples == BATCH_ROWS:
+                    yield waiting.WAIT_W  # The socket is writable, so this only lets others run.
         if failure or last is None:
             raise failure or ConnectionError
         return last

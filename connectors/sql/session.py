@@ -11,9 +11,11 @@ from typing import Any, Protocol
 
 from django.conf import settings
 
+from connectors import large_replies
+from connectors.large_replies import Spool
 from connectors.pooling import PooledConnection
 from connectors.sql.parameters import Parameter
-from runtime import jsontext
+from runtime import jsontext, large_json
 
 BATCH_ROWS = 100
 
@@ -26,7 +28,9 @@ class Rows:
         self.columns: Sequence[str] = ()
         self.truncated = False
         self.affected = 0
-        self._rows: list[list[Any]] = []
+        # For a column's number, what replaces each of its values that is not null.
+        self.converters: dict[int, Callable[[Any], Any]] = {}
+        self._count, self._encoded = 0, Spool()
         self._bytes_left: int = settings.REACH_MAX_REPLY_BYTES
 
     def add(self, batch: Sequence[Sequence[Any]]) -> None:
@@ -34,27 +38,38 @@ class Rows:
             return
         names = sum(map(len, self.columns))
         for row in batch:
-            values = [_as_json(value) for value in row]
-            self._bytes_left -= names + len(jsontext.dumps(values))
-            if len(self._rows) == self.limit or self._bytes_left < 0:
+            encoded = jsontext.dumps([_as_json(value) for value in row])
+            self._bytes_left -= names + len(encoded)
+            if self._count == self.limit or self._bytes_left < 0:
                 self.truncated = True
                 return
-            self._rows.append(values)
+            self._encoded.write(encoded + b"\n")
+            self._count += 1
 
-    def convert(self, column: int, convert: Callable[[Any], Any]) -> None:
-        """Replace each value of a column that is not null."""
-        for row in self._rows:
+    async def data(self, *, is_write: bool) -> Any:
+        # `truncated` comes before the rows, so that it is kept if the text is shortened.
+        counts = {"affected_rows": self.affected} if is_write else {}
+        counts |= {"truncated": self.truncated, "row_count": self._count}
+        lines, names = await self._encoded.read(), _distinct(self.columns)
+        size = len(lines) + self._count * sum(map(len, names))
+        if size <= large_json.LARGE_BYTES:
+            return _result(lines, names, self.converters, counts)
+        work = large_json.call_and_pack, _result, lines, names, self.converters, counts
+        return await large_replies.run(size, *work)
+
+
+def _result(
+    lines: bytes,
+    names: list[str],
+    converters: dict[int, Callable[[Any], Any]],
+    counts: dict[str, int],
+) -> dict[str, Any]:
+    rows = jsontext.loads_own_lines(lines)
+    for column, convert in converters.items():
+        for row in rows:
             if row[column] is not None:
                 row[column] = convert(row[column])
-
-    def data(self, *, is_write: bool) -> dict[str, Any]:
-        names = _distinct(self.columns)
-        # `truncated` comes before the rows, so that it is kept if the text is shortened.
-        return ({"affected_rows": self.affected} if is_write else {}) | {
-            "truncated": self.truncated,
-            "row_count": len(self._rows),
-            "rows": [dict(zip(names, row, strict=True)) for row in self._rows],
-        }
+    return counts | {"rows": [dict(zip(names, row, strict=True)) for row in rows]}
 
 
 def parse_json(text: str | bytes) -> Any:

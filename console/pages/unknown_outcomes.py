@@ -15,6 +15,7 @@ from console.pages.base import ConsoleAdmin, actor_of, current_config
 from gateway.calls.actions import resolve
 from gateway.calls.confirmation import result_in
 from gateway.models import Call, State
+from gateway.outcomes import start_of
 from gateway.queues import unknown_calls
 
 
@@ -69,7 +70,7 @@ def _details(request: HttpRequest, call: Call) -> dict[str, Any]:
         message = _without_arguments(call, mask_text(outcome.message or ""))
         body = record.output_summary
     elif tool and (result := result_in(outcome)) is not None:
-        body = _without_arguments(call, tool.masker.summary(result))
+        body = _without_arguments(call, tool.masker.summary(start_of(result)))
     if record.upstream_status:
         body = body.removeprefix(f"{record.upstream_status} ")
     return details | {"message": message, "body": body}

@@ -1,5 +1,6 @@
 """Storing a call before anything is sent, unless an earlier call holds it back."""
 
+import sys
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,11 +17,10 @@ from audit.writer import Row
 from gateway import audit_rows
 from gateway.calls import idempotency, store
 from gateway.calls.transitions import LEASE_S
-from gateway.invocation import MODEL_INTERFACES, TRIAL, Invocation
+from gateway.invocation import MODEL_INTERFACES, TRIAL, Invocation, Request
 from gateway.models import Call, State
 from gateway.outcomes import Execution
 from runtime import postgres
-from runtime.batching import batched
 from runtime.errors import BackendUnavailable
 
 Result = Literal["stored", "duplicate", "too many tickets"]
@@ -106,6 +106,7 @@ def new_call(call: Invocation, *, deferred: bool) -> Call:
         fingerprint=idempotency.fingerprint(call),
         encrypted_arguments=store.encrypt(call.arguments),
         may_have_applied=False,
+        max_result_chars=_summary_limit(request),
         record=audit_rows.of_request(call),
         terms=tool.terms,
         requirements=msgspec.to_builtins(requirements),
@@ -126,6 +127,12 @@ async def insert(call: Invocation, stored: Call) -> Result:
     if stored.deferred:
         related[CallRecord] = [audit_rows.completed(stored.record, Execution(stored.outcome()))]
     return await _insert_batch(_Entry(stored, idempotency.guards(call), related))
+
+
+def _summary_limit(request: Request) -> int | None:
+    """At /mcp only the gateway sets one, for a method that needs its own reply whole."""
+    limit = request.max_result_chars
+    return min(limit, sys.maxsize) if limit and request.interface != "mcp" else None
 
 
 def _ticket_rows(call: Invocation, stored: Call) -> dict[Any, list[Row]]:
@@ -155,11 +162,13 @@ def _ticket_rows(call: Invocation, stored: Call) -> dict[Any, list[Row]]:
     return {Ticket: [ticket], TicketRequirement: requirements, Event: [event]}
 
 
-@batched
-async def _insert_batch(entries: list[_Entry]) -> list[Result]:
+@postgres.batched_by_size("admission", lambda entry: len(entry.stored.encrypted_arguments))
+async def _insert_batch(
+    connection: postgres.AsyncConnection, entries: list[_Entry]
+) -> list[Result]:
     committing = False
     try:
-        async with postgres.connection("admission").cursor() as cursor:
+        async with connection.cursor() as cursor:
             if any(entry.fingerprint_to_lock or entry.related for entry in entries):
                 async with cursor.connection.transaction():
                     results = await _insert_under_locks(cursor, entries)

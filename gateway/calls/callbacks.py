@@ -27,6 +27,7 @@ async def deliver(stored: Call) -> float | None:
             secret=callback_secret(agent.id),
             message_id=f"{stored.id}_{stored.state}",
             body=jsontext.dumps(outcome),
+            agent=agent.id,
         )
     except SendError as error:
         # The error's body is not logged, since it may quote the call's result.

@@ -5,21 +5,24 @@ Any other check could be met by another write. It proves this one only if it was
 this write was sent, and no other write with the same check has overlapped or followed it.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from enum import Enum, auto
-from functools import partial
 from time import monotonic
 from typing import Any
 
 from gateway import outcomes
-from gateway.calls import named_reads
+from gateway.calls import named_reads, read_paths
 from gateway.execution.circuit_breaker import ConnectorGuard
 from gateway.invocation import CONFIRM, Invocation
 from gateway.models import Call
 from gateway.outcomes import Outcome
+from gateway.results import stored_parts
 from registry.specs import Confirm
-from runtime import jmespaths, jsontext, keyring, postgres
+from runtime import jsontext, keyring, large_json, postgres
 from runtime.errors import BackendUnavailable
+from runtime.offload import LimitExceeded
 
 _NOTE_CHECK = """
     UPDATE gateway_call SET check_key = %s, unmet_at = now() - %s::interval WHERE id = %s
@@ -43,26 +46,16 @@ class Finding(Enum):
     INCONCLUSIVE = auto()
 
 
-class _Reply(dict[str, Any]):
-    """A check's reply, which notes whether an expectation reads any field that it has."""
-
-    was_read = False
-
-    def get(self, name: str, default: Any = None) -> Any:
-        self.was_read |= name != "args" and name in self
-        return super().get(name, default)
-
-
 async def check_before_sending(write: Invocation, stored: Call, guard: ConnectorGuard) -> None:
     """Record which check a write shares with others, and whether it is false before the write."""
     if (confirm := write.tool.spec.confirm) is None:
         return
-    arguments, specific = _arguments(write, confirm, None)
+    arguments, specific = await _arguments(write, confirm, None)
     if specific or arguments is None:
         return
     began = monotonic()
     seen = await named_reads.read(write, CONFIRM, confirm.capability, arguments, guard)
-    was_unmet = _is_unmet(confirm.expect, seen, write.arguments)
+    was_unmet = await _is_unmet(write, confirm.expect, seen)
     age = timedelta(seconds=monotonic() - began) if was_unmet else None
     read = jsontext.sorted_dumps([confirm.capability, arguments])
     key = keyring.current().digest(b"check", read).hex()
@@ -71,19 +64,20 @@ async def check_before_sending(write: Invocation, stored: Call, guard: Connector
 
 async def check(write: Invocation, confirm: Confirm, stored: Call, result: Any) -> Finding:
     """Run a write's check after it was sent."""
-    arguments, specific = _arguments(write, confirm, result)
-    if arguments is None or not (specific or stored.unmet_at):
-        return Finding.INCONCLUSIVE
     try:
+        result = await stored_parts.load_part(result, stored.agent_id)
+        arguments, specific = await _arguments(write, confirm, result)
+        if arguments is None or not (specific or stored.unmet_at):
+            return Finding.INCONCLUSIVE
         seen = await named_reads.read(write, CONFIRM, confirm.capability, arguments)
         # Asked after the read, so that it counts every write that the read could have seen.
         if not (specific or await postgres.rows(_IS_ALONE, stored.id)):
             return Finding.INCONCLUSIVE
     except BackendUnavailable:
         return Finding.NOT_YET
-    if _is_met(confirm.expect, [] if isinstance(seen.data, list) else {}, write.arguments):
-        return Finding.INCONCLUSIVE  # An empty reply would meet it too, as with null == null.
-    met = seen.code == 0 and _is_met(confirm.expect, seen.data, write.arguments)
+    met = await _evaluate(write, read_paths.is_met, seen.data, confirm.expect, write.arguments)
+    if met is None:
+        return Finding.INCONCLUSIVE
     return Finding.PROVED if met else Finding.NOT_YET
 
 
@@ -99,26 +93,24 @@ def result_in(outcome: Outcome) -> Any:
     return outcome.error.details.get("result") if outcome.error else outcome.data
 
 
-def _arguments(
+async def _arguments(
     write: Invocation, confirm: Confirm, result: Any
 ) -> tuple[dict[str, Any] | None, bool]:
-    """The check's arguments, or None if one is missing, and whether they are this call's alone."""
-    picked = partial(named_reads.pick_arguments, confirm.arguments, args=write.arguments)
-    given = picked(result=result, call_id=write.call_id)
-    return given, given != picked()
+    facts = confirm.arguments, write.arguments, write.call_id
+    picked = await _evaluate(write, read_paths.check_arguments, result, *facts)
+    arguments, specific = picked or (None, False)
+    return large_json.unpacked(arguments), specific
 
 
-def _is_met(expect: str, data: Any, arguments: Any) -> bool:
-    if isinstance(data, dict):
-        data = data | {"args": arguments}
-    return isinstance(data, dict | list) and bool(jmespaths.pick(expect, data))
-
-
-def _is_unmet(expect: str, seen: Outcome, arguments: Any) -> bool:
-    """A 404 shows that the thing is absent. An error, or a reply of another form, shows nothing."""
+async def _is_unmet(write: Invocation, expect: str, seen: Outcome) -> bool:
+    """A 404 shows that the thing is absent. Any other error shows nothing."""
     if seen.error:
         return seen.error.details.get("upstream_status") in (404, 410)
-    if isinstance(seen.data, dict):
-        reply = _Reply(seen.data, args=arguments)
-        return not jmespaths.pick(expect, reply) and reply.was_read
-    return isinstance(seen.data, list) and not jmespaths.pick(expect, seen.data)
+    return bool(await _evaluate(write, read_paths.is_unmet, seen.data, expect, write.arguments))
+
+
+async def _evaluate(write: Invocation, work: Callable[..., Any], data: Any, *more: Any) -> Any:
+    """None if the data takes too much memory or time."""
+    with suppress(LimitExceeded):
+        return await large_json.transform(write.caller.agent.id, work, data, *more)
+    return None

@@ -1,7 +1,9 @@
 """Taking queued calls, checking them once more, and sending them."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from gateway import outcomes, snapshot
@@ -19,6 +21,9 @@ from runtime.errors import BackendUnavailable
 
 MAX_IN_FLIGHT = 2000
 CLAIM = 128
+# A call that takes longer to prepare gives up its slot. It then waits so long for another, before
+# it goes back to the queue.
+_SLOW_S, _SLOT_WAIT_S = 0.25, 10
 
 
 class Dispatcher:
@@ -49,7 +54,7 @@ class Dispatcher:
             raise
         for stored in calls:
             self._in_flight += 1
-            self._preparing[stored.connector][stored.agent_name] += 1
+            self._count(stored, 1)
             background.spawn(self._run(config, stored))
         return True
 
@@ -64,17 +69,41 @@ class Dispatcher:
     async def _run(self, config: Snapshot, stored: Call) -> None:
         try:
             with leases.held(str(stored.id)):
-                try:
-                    call = await _prepare(config, stored)
-                finally:
-                    self._preparing[stored.connector] -= {stored.agent_name: 1}
-                if call:
+                if call := await self._prepare_in_turn(config, stored):
                     await _send(call, stored)
         finally:
             self._in_flight -= 1
             self._on_room()
             if stored.wants_callback:
                 self._on_callback()
+
+    async def _prepare_in_turn(self, config: Snapshot, stored: Call) -> Invocation | None:
+        """A call that is slow to prepare, as when its hook is, lets others have its slot."""
+        is_slow = False
+
+        def give_way() -> None:
+            nonlocal is_slow
+            is_slow = True
+            self._count(stored, -1)
+            self._on_room()
+
+        timer = asyncio.get_running_loop().call_later(_SLOW_S, give_way)
+        try:
+            call = await _prepare(config, stored)
+        finally:
+            timer.cancel()
+            if not is_slow:
+                self._count(stored, -1)
+        if not (call and is_slow):
+            return call
+        self._count(stored, 1)  # So no more are claimed, and the next free slot is for this one.
+        try:
+            return await _when_slot_is_free(call, stored)
+        finally:
+            self._count(stored, -1)
+
+    def _count(self, stored: Call, change: int) -> None:
+        self._preparing[stored.connector] += {stored.agent_name: change}
 
 
 async def _prepare(config: Snapshot, stored: Call) -> Invocation | None:
@@ -101,6 +130,21 @@ async def _prepare(config: Snapshot, stored: Call) -> Invocation | None:
         is_denied = refusal.has_code(Code.DENIED)
         _end(stored, refusal, call.checks.rule if is_denied else stored.record["rule"])
     return None if refusal else call
+
+
+async def _when_slot_is_free(call: Invocation, stored: Call) -> Invocation | None:
+    """The call goes back to the queue, to be checked again, if its checks may be out of date."""
+    has_slot = partial(guard_of(call.tool.connector).free_slots_for, stored.agent_name)
+    is_current = True
+    with suppress(TimeoutError, BackendUnavailable):
+        async with asyncio.timeout(_SLOT_WAIT_S):
+            while is_current and not has_slot():
+                await asyncio.sleep(0.05)
+                is_current = (await snapshot.current()).generation == call.snapshot.generation
+        if is_current:
+            return call
+    runner.commit_eventually(transitions.to_queue(stored))
+    return None
 
 
 async def _send(call: Invocation, stored: Call) -> None:

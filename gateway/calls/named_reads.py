@@ -1,6 +1,5 @@
 """Making the read that a capability names in `confirm` or `context`."""
 
-from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -11,13 +10,6 @@ from gateway.execution import executor
 from gateway.execution.circuit_breaker import ConnectorGuard, guard_of
 from gateway.invocation import Invocation, Request
 from gateway.outcomes import Code, Execution, Outcome
-from runtime import jmespaths
-
-
-def pick_arguments(paths: Mapping[str, str], **facts: Any) -> dict[str, Any] | None:
-    """None if a value is missing, since the read could then be about something else."""
-    picked = {name: jmespaths.pick(path, facts) for name, path in paths.items()}
-    return None if None in picked.values() else picked
 
 
 def prepare(call: Invocation, interface: str, name: str, arguments: dict[str, Any]) -> Invocation:

@@ -15,7 +15,7 @@ from gateway.hooks import result_stage
 from gateway.invocation import Invocation
 from gateway.models import Call
 from gateway.outcomes import Code, Execution, Metadata, Outcome
-from gateway.results import handling
+from gateway.results import handling, stored_parts
 from runtime import background
 from runtime.errors import BackendUnavailable
 from runtime.tracing import traced
@@ -54,12 +54,12 @@ async def finish(call: Invocation, stored: Call, execution: Execution) -> Outcom
         return _with_metadata(stored, outcomes.unknown(_GATEWAY_FAILED))
 
 
-def commit_eventually(move: transitions.Move) -> None:
+def commit_eventually(move: transitions.Move, outcome: Outcome | None = None) -> None:
     """Keep trying to commit a move while Postgres is unavailable, and hold its lease meanwhile."""
 
     async def keep_trying() -> None:
         with leases.held(move.id):
-            await background.retry_until_available(partial(transitions.commit, move))
+            await background.retry_until_available(partial(_save_and_move, move, outcome))
 
     background.spawn(keep_trying())
 
@@ -84,16 +84,24 @@ async def _confirm(call: Invocation, stored: Call, outcome: Outcome) -> Outcome:
 async def _commit(call: Invocation, stored: Call, execution: Execution) -> Outcome:
     move = transitions.to_end(stored, execution, call)
     try:
-        if await transitions.commit(move):
+        if await _save_and_move(move, execution.outcome):
             return execution.outcome
         ended = await store.find(move.id)  # Its lease expired, and the sweeper ended it.
-        return ended.outcome() if ended else execution.outcome
+        if ended is None:
+            return execution.outcome
+        return await stored_parts.load(ended.outcome(), stored.agent_id)
     except BackendUnavailable as error:
-        commit_eventually(move)
+        commit_eventually(move, execution.outcome)
         not_recorded = outcomes.unknown("it was sent, but could not be recorded yet")
         return _with_metadata(
             stored, not_recorded if execution.sent else outcomes.unavailable(error)
         )
+
+
+async def _save_and_move(move: transitions.Move, outcome: Outcome | None) -> bool:
+    if outcome:
+        await stored_parts.save(move.id, outcome)
+    return await transitions.commit(move)
 
 
 def _with_metadata(stored: Call, outcome: Outcome) -> Outcome:

@@ -15,16 +15,17 @@ from accounts.actors import PersonActor
 from approvals.actions import may_see_unmasked
 from approvals.models import Ticket, TicketState
 from audit.writer import record_event
-from gateway.calls import named_reads, store, waiting
+from gateway.calls import named_reads, read_paths, store, waiting
 from gateway.checks import labels
 from gateway.invocation import CONTEXT, CheckResult
 from gateway.models import Call
 from gateway.outcomes import Code, Error
 from gateway.snapshot import Snapshot
 from registry.specs import Context
-from runtime import jmespaths, jsontext
+from runtime import jsontext, large_json
 from runtime.actors import Forbidden
 from runtime.errors import BackendUnavailable, ConfigError
+from runtime.offload import LimitExceeded
 
 MAX_BYTES = 100_000
 
@@ -65,7 +66,7 @@ async def _read(config: Snapshot, stored: Call, context: Context, by_user: bool)
     call = store.resume(config, caller, stored, session_labels)
     if waiting.refusal_of(call, stored):
         raise _no_longer_valid()
-    if (arguments := named_reads.pick_arguments(context.arguments, args=call.arguments)) is None:
+    if (arguments := read_paths.pick_arguments(context.arguments, args=call.arguments)) is None:
         raise ConfigError(_("The call lacks an argument that the read needs."))
     # The person chose the arguments, so they could otherwise read what the rules keep from them.
     if by_user and not _is_unrestricted(
@@ -75,8 +76,12 @@ async def _read(config: Snapshot, stored: Call, context: Context, by_user: bool)
     outcome = await named_reads.read(call, CONTEXT, context.capability, arguments)
     if outcome.error:
         raise ConfigError(_reason(outcome.error))
-    data = jsontext.loads_or_text(outcome.data) if isinstance(outcome.data, str) else outcome.data
-    return jmespaths.pick(context.show, data) if context.show else data
+    try:
+        return await large_json.transform(
+            stored.agent_id, read_paths.shown, outcome.data, context.show
+        )
+    except LimitExceeded:
+        return outcome.data  # It is refused for its size.
 
 
 def _no_longer_valid() -> ConfigError:

@@ -16,8 +16,8 @@ from gateway.calls import pubsub, store
 from gateway.invocation import Invocation
 from gateway.models import Call, State
 from gateway.outcomes import Code, Execution, Metadata, Outcome
+from gateway.results import stored_parts
 from runtime import postgres
-from runtime.batching import batched
 from runtime.orm_threads import execute
 
 # How long a lease on a running call lasts, unless its process renews it.
@@ -152,7 +152,10 @@ def to_queue(stored: Call, due_in: float = 0) -> Move:
 
 
 def to_end(stored: Call, execution: Execution, call: Invocation | None = None) -> Move:
-    """The move that ends a call this way. It also gives the outcome the call's metadata."""
+    """The move that ends a call this way. It also gives the outcome the call's metadata.
+
+    If the outcome has large parts, `stored_parts.save` must store them first.
+    """
     outcome, sent = execution.outcome, execution.sent
     elapsed = datetime.now(UTC) - stored.created_at
     noted = msgspec.to_builtins(outcome.metadata)
@@ -166,7 +169,7 @@ def to_end(stored: Call, execution: Execution, call: Invocation | None = None) -
         claims=stored.claims,
         sources=[State.RUNNING, State.UNKNOWN] if answered else [stored.state],
         target=target,
-        outcome=store.encrypt(outcome),
+        outcome=store.encrypt(stored_parts.with_references(outcome)),
         record=audit_rows.completed(stored.record, execution, call),
         may_have_applied=target in (State.SUCCEEDED, State.UNKNOWN)
         or bool(outcome.error and outcome.error.details.get("may_have_applied")),
@@ -201,13 +204,13 @@ def _state_after(outcome: Outcome) -> State:
     return _STATE_AFTER.get(outcome.error.code, State.FAILED) if outcome.error else State.SUCCEEDED
 
 
-@batched
-async def commit(moves: list[Move]) -> list[bool]:
+@postgres.batched_by_size("transitions", lambda move: len(move.outcome or ""))
+async def commit(connection: postgres.AsyncConnection, moves: list[Move]) -> list[bool]:
     """Whether each move took effect. It is safe to repeat."""
     if len({move.id for move in moves}) < len(moves):
         # One statement moves a row only once. On this error, the batcher sends each move alone.
         raise ValueError("A call is moved twice in one batch.")
-    rows = await postgres.connection("transitions").rows(_MOVE, postgres.json_batch(moves))
+    rows = await connection.rows(_MOVE, postgres.json_batch(moves))
     moved = {call_id for (call_id,) in rows}
     pubsub.publish(moved)
     return [move.id in moved for move in moves]

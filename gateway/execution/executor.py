@@ -6,6 +6,7 @@ import math
 from functools import partial
 from time import monotonic
 
+from connectors import large_replies
 from connectors.base import (
     ACCOUNT_STATUSES,
     Answered,
@@ -109,13 +110,13 @@ async def _attempt(call: Invocation, files: Files, seconds_left: float) -> Outco
     if stream := call.request.stream:
         data = await streaming.relay(call, stream, outbound, send)
     else:
-        async with asyncio.timeout(seconds_left):
+        async with asyncio.timeout(seconds_left) as timeout:
+            large_replies.begin_attempt(call.caller.agent.id, timeout)
             data = await send()
     if call.request.interface != "mcp":
         outbound.reply_original = None
-    redact, call.result_is_chunks = call.redact, outbound.is_chunks
-    data = redact.result(data, may_be_chunks=outbound.is_chunks is not False)
-    return upstream_outcomes.on_answer(tool, data, outbound, redact)
+    call.result_is_chunks = outbound.is_chunks
+    return await upstream_outcomes.on_answer(tool, data, outbound, call.redact)
 
 
 def _as_send_error(call: Invocation, error: Exception, timeout_ms: int) -> SendError:

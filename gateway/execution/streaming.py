@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 from audit import writer as audit
+from connectors import large_replies
 from connectors.base import NotSent, Outbound, SendError
 from gateway import audit_rows, outcomes
 from gateway.execution.upstream_outcomes import CallerLeft
@@ -79,6 +80,7 @@ async def relay(
         raise NotSent("the caller cancelled it", transient=False) if is_write else CallerLeft()
     try:
         async with asyncio.timeout(outbound.seconds_left) as limit:
+            large_replies.begin_attempt(call.caller.agent.id, limit)
             stream.abort = lambda: (
                 limit.reschedule(0) if must_stop() and not limit.expired() else None
             )

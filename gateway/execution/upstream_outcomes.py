@@ -15,15 +15,16 @@ from connectors.base import (
     ToolFailed,
 )
 from connectors.http.client import TLS_REFUSED, UNREACHABLE
+from connectors.large_replies import SUCCEEDED_UNREAD, TooComplex, transform
 from connectors.redaction import Redactor
 from connectors.values import BadValue
 from gateway import outcomes
+from gateway.execution import answers
 from gateway.execution.call_files import WITHHELD, CallFiles
 from gateway.outcomes import NO_DATA, Code, Outcome
 from gateway.results.redaction.detectors import start_of_last_word
 from gateway.results.redaction.replies import MAX_QUOTE, PERHAPS_CUT
 from registry.catalogue import Tool
-from runtime import jmespaths
 
 MAX_ERROR_BODY = 2000
 
@@ -43,23 +44,23 @@ class CallerLeft(PerhapsSent):
         super().__init__("the caller stopped waiting", transient=False)
 
 
-def on_answer(tool: Tool, data: Any, outbound: Outbound, redact: Redactor) -> Outcome:
-    """The upstream says that it worked."""
-    spec = tool.spec
-    lacks_evidence = spec.evidence and not jmespaths.pick(spec.evidence, data)
-    if spec.result:
-        data = jmespaths.pick(spec.result, data)
-    if lacks_evidence:
-        cause = f"the service's reply lacks '{spec.evidence}', which a real success has"
-        if tool.effect == "read":
-            return outcomes.failure(Code.UPSTREAM_ERROR, f"The call failed: {cause}. {NO_DATA}")
-        return outcomes.unknown(cause, result=data)
-    outcome = outcomes.success(data)
-    _add_rest_of_reply(outcome, tool, outbound, redact)
-    if spec.output_schema and not tool.output_validator.is_valid(data):
-        mismatch = next(iter(tool.output_validator.iter_errors(data)))
-        place = "/".join(map(str, mismatch.instance_path))
-        outcome.metadata.output_mismatch = f"/{place} does not fit the output schema"
+async def on_answer(tool: Tool, data: Any, outbound: Outbound, redact: Redactor) -> Outcome:
+    """The upstream says that it worked. Raises `TooComplex`."""
+    spec, lacks_evidence, mismatch = tool.spec, False, None
+    may_be_chunks = outbound.is_chunks is not False
+    steps = answers.Steps(redact, may_be_chunks, spec.evidence, spec.result, tool.output_check)
+    try:
+        if not steps.is_empty:
+            data, lacks_evidence, mismatch = await transform(answers.examine, data, steps)
+        if lacks_evidence:
+            return _without_evidence(tool, data)
+        outcome = outcomes.success(data)
+        await _add_rest_of_reply(outcome, tool, outbound, redact)
+    except TooComplex:
+        if tool.effect == "read" or spec.evidence:
+            raise
+        outcome = outcomes.without_data(outcomes.success(None), SUCCEEDED_UNREAD)
+    outcome.metadata.output_mismatch = mismatch
     return outcome
 
 
@@ -121,16 +122,25 @@ def not_set_up(reason: str) -> Outcome:
     )
 
 
-def _add_rest_of_reply(outcome: Outcome, tool: Tool, outbound: Outbound, redact: Redactor) -> None:
+def _without_evidence(tool: Tool, data: Any) -> Outcome:
+    cause = f"the service's reply lacks '{tool.spec.evidence}', which a real success has"
+    if tool.effect == "read":
+        return outcomes.failure(Code.UPSTREAM_ERROR, f"The call failed: {cause}. {NO_DATA}")
+    return outcomes.unknown(cause, result=data)
+
+
+async def _add_rest_of_reply(
+    outcome: Outcome, tool: Tool, outbound: Outbound, redact: Redactor
+) -> None:
     """A `result` path limits what the agent sees, so it hides all but the headers named with it."""
     spec = tool.spec
     outcome.message = outbound.reply_message or UNSET
     if isinstance(outbound.files, CallFiles) and outbound.files.has_withheld:
         outcome.message = f"{outbound.reply_message} {WITHHELD}".lstrip()
     if outbound.reply_content and not spec.result:
-        outcome.content = redact.result(outbound.reply_content)
+        outcome.content = await transform(redact.result, outbound.reply_content)
     if outbound.reply_original and not spec.result:
-        outcome.original = {k: redact.result(part) for k, part in outbound.reply_original.items()}
+        outcome.original = await transform(answers.redact_members, outbound.reply_original, redact)
     headers = outbound.reply_headers
     if headers and spec.result:
         named = set(map(str.lower, getattr(spec, "reply_headers", ())))

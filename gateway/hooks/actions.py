@@ -9,6 +9,7 @@ from acl.models import Hook, HookSecret
 from audit.writer import record_event
 from connectors import webhooks
 from gateway.hooks import protocol
+from gateway.hooks.answers import Answer, NoAnswer
 from registry import entry_secrets
 from runtime.actors import Actor
 from runtime.errors import ConfigError
@@ -29,7 +30,7 @@ def set_secret(hook: Hook, secret: str, *, actor: Actor) -> None:
     entry_secrets.store(HookSecret, hook, secret.encode(), actor=actor)
 
 
-def send_test(hook: Hook, *, actor: Actor) -> protocol.Answer:
+def send_test(hook: Hook, *, actor: Actor) -> Answer:
     """Ask it about a call that does not exist. Raises `ConfigError` if it gives no answer."""
     actor.require("change", Hook)
     compiled = compile_hook(hook)
@@ -40,5 +41,5 @@ def send_test(hook: Hook, *, actor: Actor) -> protocol.Answer:
     connection.close()  # No connection is held while the hook answers.
     try:
         return async_to_sync(protocol.ask)(compiled, question)
-    except protocol.NoAnswer as problem:
+    except NoAnswer as problem:
         raise ConfigError(_("The hook gave no answer: %s.") % problem) from None

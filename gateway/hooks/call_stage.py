@@ -1,21 +1,17 @@
 """Asking hooks whether a call may be sent."""
 
-import asyncio
-from collections.abc import Iterator
-from typing import Any
-
 from msgspec.structs import replace
 
 from acl.hooks.compiled import hooks_at
 from acl.requirements import Requirement
 from audit.echo_masking import mask_echoed_values
 from audit.masking import mask_text
-from connectors.files import File, Files
 from gateway import outcomes
 from gateway.checks import labels, sequence
-from gateway.execution.call_files import files_for
+from gateway.execution.call_files import files_for, references_in
 from gateway.hooks import protocol
-from gateway.hooks.protocol import NoAnswer, Verdict
+from gateway.hooks.answers import NoAnswer
+from gateway.hooks.protocol import Verdict
 from gateway.invocation import Invocation, Origin
 from gateway.outcomes import NO_DATA, Code, Outcome
 from registry.specs import Approvers
@@ -47,20 +43,13 @@ def _hooks_of(call: Invocation) -> list[str]:
 
 
 async def _ask(call: Invocation, name: str) -> Verdict:
-    named = dict(_files_in(call.arguments, await files_for(call)))
+    found, references = await files_for(call), sorted(references_in(call.encoded_arguments))
+    named = {one: file for one in references if (file := found.named(one))}
     try:
         files = await protocol.with_contents(named)
     except NoAnswer as problem:
         return Verdict.unanswered(name, problem)
     return await protocol.ask_about(call, name, call.labels, files)
-
-
-def _files_in(value: Any, files: Files) -> Iterator[tuple[str, File]]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _files_in(item, files)
-    elif file := files.named(value):
-        yield value, file
 
 
 async def _add_labels(call: Invocation, words: list[str]) -> None:
@@ -70,7 +59,7 @@ async def _add_labels(call: Invocation, words: list[str]) -> None:
         return
     await labels.add(call.caller, labels.sessions_of(call.caller, call.session_id), new)
     call.labels = {**call.labels, **new}
-    checks = await asyncio.to_thread(sequence.run, call, validated=call.arguments)
+    checks = await sequence.run_without_blocking(call, validated=call.arguments)
     call.checks = replace(checks, dropped=call.checks.dropped)
 
 

@@ -1,49 +1,26 @@
-"""The request that a hook gets, and its answer."""
+"""The request that a hook gets, and what its answer means for a call."""
 
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
-import msgspec
 from django.conf import settings
-from msgspec import UNSET, Meta
 
 from acl.hooks.compiled import CompiledHook
 from acl.hooks.specs import Stage
-from connectors import webhooks
+from connectors import large_replies, webhooks
 from connectors.base import SendError
 from connectors.files import File
+from gateway.hooks.answers import Answer, NoAnswer, parse_answer
 from gateway.invocation import Invocation
-from runtime import jsontext
-from runtime.specs import checked_label
+from runtime import jsontext, large_json
 from runtime.tracing import traced
 
-MAX_MESSAGE_CHARS = 500
-MAX_LABELS = 20
 # For all the files of one request together.
 MAX_FILE_BYTES = 10 * 1024 * 1024
 # An answer at the stage `result` may be as large as an upstream's reply, since it may replace one.
 MAX_CALL_ANSWER_BYTES = 64 * 1024
-
-
-class Answer(msgspec.Struct):
-    """Other keys are ignored."""
-
-    action: Literal["allow", "deny", "require_approval"]
-    message: str | None = None
-    labels: Annotated[list[str], Meta(max_length=MAX_LABELS)] | None = None
-    result: Any = UNSET
-
-    def __post_init__(self) -> None:
-        for label in self.labels or ():
-            checked_label(label)
-        text = (self.message or "")[:MAX_MESSAGE_CHARS]
-        self.message = "".join(c if c.isprintable() else " " for c in text).strip()
-
-
-class NoAnswer(Exception):
-    """Its text says why. It is shown to the agent, so it names no address."""
 
 
 class Verdict(NamedTuple):
@@ -93,7 +70,7 @@ async def ask_about(
         sorted(labels),
     )
     try:
-        return Verdict(name, await ask(hook, question | dict(more)))
+        return Verdict(name, await ask(hook, question | dict(more), call.caller.agent.id))
     except NoAnswer as problem:
         return Verdict.unanswered(name, problem)
 
@@ -117,7 +94,7 @@ def new_question(
 
 
 @traced("hook", "CLIENT")
-async def ask(hook: CompiledHook, question: Mapping[str, Any]) -> Answer:
+async def ask(hook: CompiledHook, question: Mapping[str, Any], agent: int | None = None) -> Answer:
     """Ask once. Raises `NoAnswer`."""
     spec = hook.spec
     limit = MAX_CALL_ANSWER_BYTES if spec.stage == "call" else settings.REACH_MAX_REPLY_BYTES
@@ -129,18 +106,15 @@ async def ask(hook: CompiledHook, question: Mapping[str, Any]) -> Answer:
             body=jsontext.dumps(question),
             read=limit + 1,
             timeout_s=spec.timeout_ms / 1000,
+            agent=agent,
         )
+        if len(body) > limit:
+            raise NoAnswer(f"its reply is larger than {limit} bytes")
+        if len(body) <= large_json.LARGE_BYTES:
+            return parse_answer(body)
+        return await large_replies.run(len(body), parse_answer, body)
     except SendError as error:
         raise NoAnswer(error) from None
-    if len(body) > limit:
-        raise NoAnswer(f"its reply is larger than {limit} bytes")
-    # The errors' own texts are left out, since they quote the reply.
-    try:
-        return msgspec.convert(jsontext.loads(body), Answer)
-    except jsontext.BadJson:
-        raise NoAnswer("its reply is not valid JSON") from None
-    except msgspec.ValidationError:
-        raise NoAnswer("its reply has no valid 'action', or a bad 'message' or 'labels'") from None
 
 
 async def with_contents(files: Mapping[str, File]) -> dict[str, Any]:

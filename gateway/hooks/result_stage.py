@@ -10,15 +10,16 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from acl.hooks.compiled import hooks_at
+from connectors.base import error_body
 from connectors.files import FILE_PREFIX, File
 from gateway import outcomes
 from gateway.hooks import protocol
-from gateway.hooks.protocol import NoAnswer, Verdict
+from gateway.hooks.answers import NoAnswer
+from gateway.hooks.protocol import Verdict
 from gateway.invocation import Invocation
 from gateway.models import Blob
 from gateway.outcomes import NO_DATA, NO_HANDLING, Code, Handling, Outcome
 from gateway.results import handling, storage
-from runtime import jsontext
 from runtime.errors import BackendUnavailable
 from runtime.orm_threads import run_orm
 
@@ -91,8 +92,7 @@ def _replaced(call: Invocation, outcome: Outcome, result: Any) -> Outcome:
     elif "result" in outcome.error.details:
         bare.error.details["result"] = result
     else:
-        text = result if isinstance(result, str) else jsontext.dumps(result).decode()
-        bare.error.details["body"] = text
+        bare.error.details["body"] = result if isinstance(result, str) else error_body(result)
     return bare
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import aiohttp
 from pydantic import Field, PrivateAttr
 
+from connectors import large_replies
 from connectors.base import (
     Answered,
     BaseConnector,
@@ -18,6 +19,7 @@ from connectors.base import (
     Outbound,
     PerhapsSent,
     SendError,
+    error_body,
 )
 from connectors.http import client, replies
 from gateway.remote_agents.instances import HEARTBEAT_S, InstancePool, LiveInstance
@@ -116,12 +118,13 @@ async def _result(response: aiohttp.ClientResponse) -> Any:
     if not (outcome := response.headers.get("Reach-Outcome")):
         raise PerhapsSent("something other than its agent answered")
     try:
-        result = jsontext.loads(await replies.read_body(response))
+        result = await large_replies.parse(jsontext.loads, await replies.read_body(response))
     except jsontext.BadJson as error:
         raise PerhapsSent(f"its reply cannot be read: {error}", transient=False) from None
     if outcome == "ok":
         return result
-    raise _error(outcome, str(result)[:_MAX_MESSAGE])
+    said = error_body(result) if isinstance(result, jsontext.LargeJson) else result
+    raise _error(outcome, str(said)[:_MAX_MESSAGE])
 
 
 def _error(outcome: str, message: str) -> SendError:

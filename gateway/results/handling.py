@@ -1,6 +1,5 @@
 """Working out what the rules demand of a call's data: its labels, and what is redacted from it."""
 
-import asyncio
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -16,9 +15,11 @@ from gateway.checks import labels
 from gateway.invocation import Invocation
 from gateway.models import Blob, Call
 from gateway.outcomes import NO_HANDLING, Code, Handling, Outcome
+from gateway.results import result_conditions
 from gateway.snapshot import Snapshot
 from registry import conditions
-from runtime import jsontext
+from runtime import large_json
+from runtime.offload import LimitExceeded
 from runtime.orm_threads import run_orm
 
 
@@ -31,7 +32,7 @@ async def of_result(call: Invocation, outcome: Outcome) -> Handling:
     """A condition on the result is evaluated for a success. For an error, it applies."""
     rules = call.checks.controls
     if outcome.code == 0 and any(map(_waits_for_result, rules)):
-        rules = await asyncio.to_thread(_applying, call, outcome.data)
+        return _of_rules(await _applying(call, outcome.data))
     return _of_rules(rules)
 
 
@@ -98,17 +99,21 @@ def _waits_for_result(rule: CompiledRule) -> bool:
     return rule.when is not None and conditions.reads_result(rule.when)
 
 
-def _applying(call: Invocation, data: Any) -> tuple[CompiledRule, ...]:
-    result = jsontext.loads_or_text(data) if isinstance(data, str) else data
-
-    def applies(condition: str) -> bool:
-        facts = decision.facts_for(
-            condition, call.caller, call.roles, call.tool, call.arguments, call.labels
+async def _applying(call: Invocation, data: Any) -> list[CompiledRule]:
+    controls, agent = call.checks.controls, call.caller.agent.id
+    facts = {
+        when: decision.facts_for(
+            when, call.caller, call.roles, call.tool, call.arguments, call.labels
         )
-        return conditions.evaluate(condition, facts | {"result": result}) is not False
-
-    controls = call.checks.controls
-    return tuple(r for r in controls if not _waits_for_result(r) or applies(r.when or ""))
+        for when in (rule.when or "" for rule in controls if _waits_for_result(rule))
+    }
+    try:
+        unmet = await large_json.run(
+            agent, large_json.size_of(data), result_conditions.unmet, data, facts
+        )
+    except LimitExceeded:
+        unmet = set()
+    return [rule for rule in controls if rule.when not in unmet]
 
 
 def _of_rules(rules: Iterable[CompiledRule]) -> Handling:

@@ -21,14 +21,20 @@ from gateway.checks import labels
 from gateway.invocation import MODEL_INTERFACES, Invocation, Origin
 from gateway.models import Blob, Call
 from gateway.outcomes import NO_HANDLING, Handling, Outcome
-from gateway.results import handling, storage, stored_results, summaries
+from gateway.results import handling, storage, stored_parts, stored_results, summaries
 from gateway.results.redaction import replies
 from gateway.results.summaries import Source
 from gateway.snapshot import Snapshot
 from registry.catalogue import Tool
 from registry.specs import MAX_RESULT_CHARS
 from runtime.errors import BackendUnavailable
+from runtime.offload import LimitExceeded
 from runtime.orm_threads import run_orm
+
+_TOO_COMPLEX = (
+    "The call has ended, but its result is withheld: a rule hides some kinds of data, and the "
+    "result is too large to search for them. Tell the user so. Calling again will not help."
+)
 
 
 def may_read(snapshot: Snapshot, caller: Caller, row: Call | Blob) -> bool:
@@ -73,9 +79,12 @@ async def question(call: Invocation, params: dict[str, Any]) -> dict[str, Any]:
     return await replies.question(await _label_early(call), params)
 
 
-async def poll(snapshot: Snapshot, caller: Caller, stored: Call) -> Outcome:
+async def poll(
+    snapshot: Snapshot, caller: Caller, stored: Call, limit: int | None = None
+) -> Outcome:
     """A stored call's reply as it now stands, for a caller that follows or cancels it."""
-    limit = _limit(stored.interface, snapshot.catalogue.tools.get(stored.capability))
+    tool = snapshot.catalogue.tools.get(stored.capability)
+    limit = limit or stored.max_result_chars or _limit(stored.interface, tool)
     return await _release(readable_outcome(snapshot, caller, stored), stored, caller, limit)
 
 
@@ -119,13 +128,19 @@ async def _release(
     outcome: Outcome, source: Invocation | Call, caller: Caller | None, limit: int | None = None
 ) -> Outcome:
     demanded, outcome.handling = outcome.handling or NO_HANDLING, UNSET
-    if demanded.labels and caller:
-        try:
+    agent = source.caller.agent.id if isinstance(source, Invocation) else source.agent_id
+    try:
+        if demanded.labels and caller:
             await _label(caller, demanded, source)
-        except BackendUnavailable as error:
-            return _withheld(outcome, error, is_stored=_is_stored(source))
-    if demanded.redacts:
-        await replies.outcome(demanded, outcome)
+        if isinstance(source, Call) or outcome.metadata.replayed or outcome.error:
+            outcome = await stored_parts.load(outcome, agent)
+        if demanded.redacts:
+            outcome = await replies.outcome(demanded, outcome, agent)
+    except BackendUnavailable as error:
+        return _withheld(outcome, error, is_stored=_is_stored(source))
+    except LimitExceeded:
+        outcome.metadata.output_mismatch = None
+        return outcomes.without_data(outcome, _TOO_COMPLEX)
     if outcome.metadata.dropped:
         names = ", ".join(map(repr, outcome.metadata.dropped))
         note = f"This tool has no argument {names}, so that was ignored."

@@ -109,15 +109,16 @@ def test_a_forwarded_error_means_what_a_local_one_does(
     assert forwarded["error"]["details"].keys() == local["error"]["details"].keys()
 
 
-def test_a_large_result_is_forwarded_whole_and_encrypted(world, server, second_web):
+def test_a_large_result_is_forwarded_in_encrypted_pieces(world, server, second_web):
     world.call(name := offer(world))
     server.on_call = lambda request: text("private " * 1_000_000)
     with redis.blocking_client().monitor() as monitor, ThreadPoolExecutor() as thread:
         calling = thread.submit(through(second_web, world).call, name)
-        while len(command := monitor.next_command()["command"]) < 8_000_000:
+        while len(command := monitor.next_command()["command"]) < 100_000:
             pass
     assert calling.result()["data"] == "private " * 1_000_000
     assert "private" not in command
+    assert len(command) < 1_000_000
 
 
 def test_a_forwarded_call_that_times_out_is_cancelled(world, server, second_web):

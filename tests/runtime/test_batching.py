@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runtime.batching import MAX_BATCH, Batcher, batched
+from runtime.batching import MAX_BATCH, MAX_BATCH_BYTES, Batcher, batched
 from runtime.errors import BackendUnavailable
 from tests.harness.event_loop import in_event_loop
 
@@ -68,3 +68,10 @@ async def test_a_cancelled_caller_does_not_disturb_the_others():
     assert await waiting == "bb"
     with pytest.raises(asyncio.CancelledError):
         await cancelled
+
+
+@in_event_loop
+async def test_a_batch_is_bounded_by_bytes_too():
+    submit = Batcher(backend := Backend(), size=lambda _: MAX_BATCH_BYTES // 2)
+    await asyncio.gather(*map(submit, range(1, 8)))
+    assert list(map(len, backend.batches)) == [3, 3, 1]

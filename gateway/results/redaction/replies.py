@@ -1,12 +1,13 @@
 """Redacting each part of an outcome, a chunk or a question that can hold an upstream's words."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 
+from gateway import outcomes
 from gateway.outcomes import Code, Handling, Outcome
 from gateway.results.redaction import values
 from gateway.results.redaction.chunks import MAX_INLINE_BYTES, without_split_values
@@ -17,7 +18,7 @@ from gateway.results.redaction.detectors import (
     detectors_for,
     start_of_last_word,
 )
-from runtime import jsontext
+from runtime import jsontext, large_json
 
 T = TypeVar("T")
 
@@ -27,9 +28,12 @@ MAX_QUOTE = 300
 PERHAPS_CUT = 900
 
 
-async def outcome(demanded: Handling, given: Outcome) -> None:
-    """It replaces the outcome's parts, and changes none of them in place."""
+async def outcome(demanded: Handling, given: Outcome, agent: Hashable) -> Outcome:
+    """It changes none of the outcome's parts in place. Raises `offload.LimitExceeded`."""
+    if size := large_json.size_of(*outcomes.parts_of(given)):
+        return await large_json.run(agent, size, _redact_large_outcome, demanded, given)
     await _run(partial(_redact_outcome, is_chunks=demanded.is_chunks), demanded, given)
+    return given
 
 
 async def chunk(demanded: Handling, data: Any) -> Any:
@@ -44,6 +48,12 @@ async def _run(redact: Callable[[Detectors, Any], T], demanded: Handling, data: 
     if len(jsontext.dumps(data)) > MAX_INLINE_BYTES:
         return await asyncio.to_thread(redact, detectors_for(demanded), data)
     return redact(detectors_for(demanded), data)
+
+
+def _redact_large_outcome(demanded: Handling, given: Outcome) -> Outcome:
+    parsed = outcomes.map_parts(given, large_json.unpacked)
+    _redact_outcome(detectors_for(demanded), parsed, demanded.is_chunks)
+    return outcomes.map_parts(parsed, large_json.packed)
 
 
 def _redact_outcome(detectors: Detectors, given: Outcome, is_chunks: bool | None) -> None:
