@@ -34,7 +34,7 @@ class ObjectParser(BaseParser):
         if len(text := stream.read(limit + 1)) > limit:
             raise errors.TooLarge(f"The body is larger than {limit:,} bytes.")
         try:
-            body = jsontext.loads(text or b"{}")
+            body = jsontext.loads(text)
         except jsontext.BadJson as error:
             raise ConfigError(f"The body is not valid JSON: {error}.") from None
         if not isinstance(body, dict):
@@ -67,7 +67,7 @@ class OperatorView(APIView):
     """A view depends only on `self.actor`, which for a local command is not a person."""
 
     authentication_classes = [PersonalTokenAuthentication]
-    permission_classes = [HasScope]
+    permission_classes: Any = [HasScope]
     parser_classes = [ObjectParser, MergePatchParser]
     content_negotiation_class: Any = AlwaysJson
     metadata_class = None
@@ -89,9 +89,15 @@ class OperatorView(APIView):
     def max_body_bytes(self) -> int:
         return int(settings.REACH_MAX_REQUEST_BYTES)
 
-    def validated(self, shape: type[serializers.Serializer[Any]], **options: Any) -> dict[str, Any]:
+    @property
+    def body(self) -> dict[str, Any]:
+        if self.request.method in ("PUT", "PATCH") and self.request.stream is None:
+            raise ConfigError("The body must be a JSON object.")
+        return dict(self.request.data)
+
+    def validated(self, shape: type[StrictSerializer], data: Any = None) -> dict[str, Any]:
         """The values of the body, or of `data` if that is given."""
-        serializer = shape(**({"data": self.request.data} | options))
+        serializer = shape(data=self.body if data is None else data)
         serializer.is_valid(raise_exception=True)
         return dict(serializer.validated_data)
 

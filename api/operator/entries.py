@@ -44,7 +44,7 @@ class CapabilityFilter(EntryFilter):
     approval = TrueOrFalse(label="Whether it always or sometimes needs approval")
 
 
-class SecretEntrySerializer(StrictSerializer):
+class EnteredSecretSerializer(StrictSerializer):
     secret = serializers.CharField()
 
 
@@ -67,7 +67,7 @@ class Entries(NamedResource):
 
     def create(self, request: Request) -> Response:
         """Add an entry."""
-        return self._save(dict(request.data), version=0)
+        return self._save(self.body, version=0)
 
     def update(self, request: Request, name: str) -> Response:
         """Replace an entry."""
@@ -76,8 +76,8 @@ class Entries(NamedResource):
 
     def partial_update(self, request: Request, name: str) -> Response:
         """Change some keys of an entry, as a JSON merge patch: null removes a key."""
-        on = request.data.get("enabled")
-        if len(request.data) > 1 or not isinstance(on, bool):
+        on = self.body.get("enabled")
+        if len(self.body) > 1 or not isinstance(on, bool):
             return self.update(request, name)
         # The switch works even on an entry that is no longer valid.
         with self.locked("change") as row:
@@ -107,7 +107,7 @@ class Capabilities(Entries):
     def _save(self, entry: dict[str, Any], version: int) -> Response:
         """Expands the shorthand `parameters`."""
         if "parameters" in entry:
-            if self.request.method == "PATCH" and "input_schema" not in self.request.data:
+            if self.request.method == "PATCH" and "input_schema" not in self.body:
                 entry.pop("input_schema", None)
             usable = usable_connectors(self.actor, "change" if version else "add", Capability)
             name = str(entry.get("connector"))
@@ -132,11 +132,11 @@ class EntriesWithSecrets(Entries):
     def store_secrets(self, row: Any, values: dict[str, str]) -> None:
         raise NotImplementedError
 
-    @extend_schema(request=SecretEntrySerializer, responses={204: None})
+    @extend_schema(request=EnteredSecretSerializer, responses={204: None})
     @action(detail=True, methods=["put"])
     def secret(self, request: Request, name: str) -> Response:
         """Enter its secret, in place of naming an environment variable."""
-        return self._enter(SecretEntrySerializer)
+        return self._enter(EnteredSecretSerializer)
 
     def _enter(self, shape: type[StrictSerializer]) -> Response:
         with self.locked("view") as row:

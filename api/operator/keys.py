@@ -17,6 +17,7 @@ from acl.models import Agent, Grant, Key
 from api.operator.base import StrictSerializer
 from api.operator.filters import ExactFilter
 from api.operator.viewsets import Resource
+from gateway.validation.roles import grant_warnings
 from registry.actions import config_transaction, find
 from runtime.errors import ConfigError
 
@@ -130,7 +131,7 @@ class Grants(AgentsResource):
             raise ConfigError("A temporary role lasts a year at most.", ("expires_at",))
         with config_transaction():
             grant = actions.grant_role(find(Agent, terms.pop("agent")), **terms, actor=self.actor)
-        return self.reply(grant, 201)
+        return self.reply(grant, 201, grant_warnings(grant, self.actor))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])

@@ -19,6 +19,7 @@ from api.operator.errors import as_conflict
 from api.operator.filters import TrueOrFalse, checked_form
 from api.operator.viewsets import UUID_PATTERN, Resource
 from audit.downloads import MEDIA_TYPES, download
+from audit.export import Format
 from audit.filters import UNFINISHED, EventFilter, LogFilter
 from audit.models import CallRecord, Event, Status
 from gateway.calls import actions
@@ -87,7 +88,7 @@ class Log(Resource):
 
     def _download(self) -> HttpResponseBase:
         chosen = checked_form(self.filter_form, self.request, [])
-        form = chosen.cleaned_data.pop("format") or "jsonl"
+        form: Format = chosen.cleaned_data.pop("format") or "jsonl"
         return download(self.request._request, self.get_queryset(), chosen, form, actor=self.actor)
 
 

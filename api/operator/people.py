@@ -133,7 +133,7 @@ class Groups(NamedResource):
 
     def create(self, request: Request) -> Response:
         """Add a group."""
-        terms = self._terms(request.data, members=[])
+        terms = self._terms(self.body, members=[])
         with config_transaction():
             group = groups.create_group(terms.pop("name"), (), actor=self.actor)
             groups.change_group(group, **terms, actor=self.actor)

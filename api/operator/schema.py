@@ -23,7 +23,7 @@ WARNINGS = "Reach-Warnings"
 
 _ALWAYS = (400, 401, 403, 404, 503)
 _OF_CHANGES = (409, 412, 413, 415)
-_SUMMARIES = {"list": "List those that you may see", "retrieve": "Read one"}
+_DESCRIPTIONS = {"list": "List those that you may see.", "retrieve": "Read one."}
 _SUCCESS: Any = [200, 201, 204]
 _IF_MATCH = OpenApiParameter("If-Match", location="header", description="The ETag that you read.")
 _ETAG = OpenApiParameter("ETag", location="header", response=[200, 201])
@@ -35,6 +35,8 @@ _WARNINGS = OpenApiParameter(
 class OperatorSchema(AutoSchema):
     """Adds what its endpoints share: the personal token, the headers and the errors."""
 
+    view: Any
+
     def get_auth(self) -> list[dict[str, Any]]:
         return [{"personalToken": []}]
 
@@ -44,8 +46,8 @@ class OperatorSchema(AutoSchema):
     def map_parsers(self) -> list[Any]:
         return super().map_parsers() if self.method == "PATCH" else ["application/json"]
 
-    def get_summary(self) -> str | None:
-        return _SUMMARIES.get(getattr(self.view, "action", ""))
+    def get_description(self) -> str:  # type: ignore[override]
+        return _DESCRIPTIONS.get(getattr(self.view, "action", "")) or super().get_description()
 
     def get_override_parameters(self) -> list[Any]:
         if not hasattr(self.view, "version_of"):

@@ -64,7 +64,7 @@ class Secrets(NamedResource):
         return super().get_queryset().prefetch_related(shown)
 
     def version_of(self, row: Secret) -> str:
-        return actions.content_version(row.updated_at)
+        return row.version
 
     @extend_schema(request=NewSecretSerializer, responses={201: SecretSerializer})
     def create(self, request: Request) -> Response:

@@ -118,8 +118,7 @@ class NamedResource(Resource):
 
     def replacement(self, current: Mapping[str, Any]) -> dict[str, Any]:
         """The whole of what a PUT or a PATCH asks for."""
-        body: Any = self.request.data
-        whole = merge_patch(current, body) if self.request.method == "PATCH" else dict(body)
+        whole = merge_patch(current, self.body) if self.request.method == "PATCH" else self.body
         if whole.setdefault("name", current["name"]) != current["name"]:
             raise ConfigError("A name cannot be changed. Add one with the new name.", ("name",))
         return whole

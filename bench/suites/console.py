@@ -1,4 +1,4 @@
-"""The operator's pages, with a large catalogue and a large log."""
+"""The operator's pages and the operator API's lists, with a large catalogue and a large log."""
 
 import math
 import sys
@@ -15,6 +15,8 @@ from bench.suites.audit import page_ms
 CONNECTORS = ACTIONS = 100
 AGENTS = 50
 TEAMS_CONNECTORS = [f"system_{number}" for number in range(0, CONNECTORS, 10)]
+# The milliseconds that each person waited for each path.
+Times = dict[tuple[str, str], float]
 _ALL_COUNTED = """
     (SELECT max(id) FROM audit_callrecord)
         <= (SELECT last_id FROM audit_cursor WHERE consumer = 'rollups')
@@ -40,10 +42,48 @@ def run(bench: Bench) -> Iterator[Row]:
     times = {("superuser", path): page_ms(client, f"/admin/{path}") for path in (*shared, *own)}
     client = history.log_in(installation, "team")
     times |= {("team", path): page_ms(client, f"/admin/{path}") for path in shared}
+    size = f"{rows:,} rows and {CONNECTORS * ACTIONS:,} capabilities"
+    yield _slowest(f"Slowest console page, {size}", times)
 
+    client.cookies.clear()
+    lists = _shared_lists()
+    own = ["agents/", "rules/", "keys/", "grants/", "users/", "groups/", "events/"]
+    own += [f"events/?{query}" for query in ("show=configuration", "actor=none", "kind=none")]
+    times = _list_times(installation, "operators", [*lists, *own])
+    times |= _list_times(installation, "team", lists)
+    yield _slowest(f"Slowest list of the operator API, {size}", times)
+
+
+def _slowest(measure: str, times: Times) -> Row:
     print_table(["As", "Page", "ms"], ([*page, f"{ms:.0f}"] for page, ms in times.items()))
-    measure = f"Slowest console page, {rows:,} rows and {CONNECTORS * ACTIONS:,} capabilities"
-    yield Row(measure, max(times.values()), "{:.0f} ms", 300, lower_is_better=True)
+    return Row(measure, max(times.values()), "{:.0f} ms", 300, lower_is_better=True)
+
+
+def _list_times(installation: Installation, group: str, paths: list[str]) -> Times:
+    """The slower of each list's first two pages."""
+    token = installation.reach("token", "create", f"one_of_the_{group}").stdout.strip()
+    client, times = installation.http, {}
+    client.headers["Authorization"] = f"Bearer {token}"
+    for path in paths:
+        first = page_ms(client, f"/api/v1/{path}")
+        second = client.get(f"/api/v1/{path}").json()["next"]
+        times[group, path] = max(first, page_ms(client, second) if second else 0)
+    return times
+
+
+def _shared_lists() -> list[str]:
+    of_capabilities = "q=action_7 q=none effect=write approval=true connector=system_10 owner=large"
+    of_calls = """
+        agent=agent_7 agent=none user=user_7 capability=system_10.action_7 connector=system_10
+        connector=none id=none outcome=finished outcome=failed outcome=unknown outcome=running
+        outcome=awaiting_approval error_code=DENIED error_code=NONE
+    """
+    return [
+        *("connectors/", "capabilities/", "secrets/", "calls/", "unknown-outcomes/"),
+        *("tickets/", "tickets/?show=all"),
+        *(f"capabilities/?{query}" for query in of_capabilities.split()),
+        *(f"calls/?{query}" for query in of_calls.split()),
+    ]
 
 
 def _manifest(url: str) -> dict[str, object]:

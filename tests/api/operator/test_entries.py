@@ -130,6 +130,7 @@ def test_errors_give_the_place_of_each_problem(world, operator):
     assert {tuple(one["place"]) for one in refused["problems"]} == {("rols",), ("tool_mode",)}
     assert "Did you mean 'roles'?" in refused["message"]
     assert operator.patch(f"agents/{world.name}/", name="other").status_code == 400
+    assert operator.request("PUT", f"agents/{world.name}/").status_code == 400
     assert operator.request("POST", "agents/", data={"name": "a"}).status_code == 415
 
 
