@@ -56,6 +56,12 @@ class OperatorSchema(AutoSchema):
             return [_ETAG] if self.view.action == "retrieve" else []
         return [_ETAG, _WARNINGS, *([] if self.method == "POST" else [_IF_MATCH])]
 
+    def _map_serializer_field(self, field: Any, *args: Any, **options: Any) -> Any:
+        # The library describes JSON that may be null with a `oneOf` that null does not satisfy.
+        if isinstance(field, serializers.JSONField):
+            return {"description": "Any JSON value."}
+        return super()._map_serializer_field(field, *args, **options)  # type: ignore[no-untyped-call]
+
     def _get_response_bodies(self, direction: Any = "response") -> Any:
         statuses = _ALWAYS if self.method == "GET" else _ALWAYS + _OF_CHANGES
         failures = {

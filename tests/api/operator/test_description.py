@@ -63,8 +63,7 @@ def test_generated_requests_get_described_replies():
             env={"REACH_PASSWORD": "a long and unusual phrase"},
         )
         api = schemathesis.openapi.from_dict(own.http.get("/openapi.json").json())
-        # An import would fetch the URL that was generated.
-        api = api.include(path_regex="^/api/v1/").exclude(path="/api/v1/import/")
+        api = api.include(path_regex="^/api/v1/")
         operations = [found.ok() for found in api.get_all_operations()]
         headers = {"Authorization": f"Bearer {token.strip()}"}
         for operation in sorted(operations, key=lambda one: one.method.upper() == "DELETE"):
@@ -81,6 +80,8 @@ def send_generated(operation, **options):
     )
     @given(operation.as_strategy())
     def holds(case):
+        if operation.path == "/api/v1/import/":  # It would contact the address that was generated.
+            case.body |= {"source": options["base_url"], "base_url": None, "settings": {}}
         case.call_and_validate(**options)
         if "name" in case.path_parameters:  # A generated name is never found.
             case.path_parameters["name"] = "shop"

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from accounts.actors import TokenActor
+from accounts.providers.models import IdentityProvider
 from acl.models import Agent, Hook, HookSecret
 from audit.models import Event
 from gateway import actions
@@ -199,3 +200,12 @@ def test_each_request_needs_its_own_scope(world, scope):
     }
     for needed, replies in needs.items():
         assert {reply.status_code == 403 for reply in replies} == {needed != scope}
+
+
+def test_apply_does_not_get_round_the_scopes(world, with_token):
+    person = world.person(is_superuser=True)
+    provider = {"name": world.name, "issuer": world.upstream.url, "client_id": "reach"}
+    files = [{"name": "people.json", "text": json.dumps({"identity_providers": [provider]})}]
+    assert with_token(person, "read").post("apply/", files=files, dry_run=True).status_code == 200
+    assert with_token(person, "write", "approve").post("apply/", files=files).status_code == 403
+    assert not IdentityProvider.objects.filter(name=world.name).exists()
