@@ -11,8 +11,6 @@ from typing import Any, Literal
 
 from django.db.models import QuerySet
 
-from audit.filters import UNFINISHED, latest_rows
-from audit.models import CallRecord
 from audit.writer import Row, record_event
 from runtime import jsontext
 from runtime.actors import Actor
@@ -27,11 +25,6 @@ _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 Format = Literal["jsonl", "csv"]
-
-
-def finished(calls: QuerySet[CallRecord]) -> QuerySet[CallRecord]:
-    """The latest row of each call that has ended."""
-    return latest_rows(calls).exclude(status__in=UNFINISHED)
 
 
 def export(rows: QuerySet[Any], form: Format, *, actor: Actor, **filters: Any) -> Iterator[bytes]:

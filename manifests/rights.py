@@ -57,6 +57,5 @@ def unchanged_and_read_only(
 
 def _visible(model: type[ConfigObject], kind: DesiredState, actor: Actor) -> dict[str, Any]:
     rows = actor.restrict(model._default_manager.all())
-    if model is Capability:
-        rows = rows.select_related("connector")
-    return rows.in_bulk(list(kind.specs), field_name="name")
+    # A capability's spec needs its connector.
+    return rows.select_related().in_bulk(list(kind.specs), field_name="name")

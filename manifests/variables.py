@@ -13,7 +13,9 @@ EXPANDED_LISTS = ("connectors", "channels", "hooks", "identity_providers")
 _REFERENCE = re.compile(rf"\$(\$?)\{{({NAME})\}}")
 
 
-def expand(entry: Any, variables: Mapping[str, str]) -> tuple[Any, list[ConfigError]]:
+def expand(
+    entry: dict[str, Any], variables: Mapping[str, str]
+) -> tuple[dict[str, Any], list[ConfigError]]:
     """The entry with its variables replaced, and an error for each one that is not set.
 
     This works on parsed values, so a variable can never add a key or an item.

@@ -8,6 +8,7 @@ from django.db import DatabaseError, connection
 
 from accounts.actors import PersonActor
 from audit import export
+from audit.filters import UNFINISHED, latest_rows
 from audit.models import CONFIGURATION, CallRecord, Event
 from audit.writer import event, record_events
 from gateway.calls.actions import resolve
@@ -137,7 +138,8 @@ def test_an_export_loses_no_row_between_batches_of_one_moment(world, monkeypatch
 
 def exported(world, *, every_row=False):
     rows = CallRecord.objects.filter(agent_name=world.name)
-    chunks = export.export(rows if every_row else export.finished(rows), "jsonl", actor=TESTER)
+    finished = latest_rows(rows).exclude(status__in=UNFINISHED)
+    chunks = export.export(rows if every_row else finished, "jsonl", actor=TESTER)
     return [json.loads(line) for line in b"".join(chunks).splitlines()]
 
 

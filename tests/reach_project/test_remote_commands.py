@@ -16,6 +16,7 @@ from acl.models import Agent
 from gateway.models import Call
 from reach_project.cli import access, app, installation, tickets, tokens
 from reach_project.cli import client as client_module
+from runtime import yamltext
 from runtime.errors import ConfigError
 from tests.harness import Installation, Reply, eventually
 from tests.harness.installation import ROOT
@@ -133,6 +134,12 @@ def test_an_import_of_files_on_this_machine_is_the_same(same, write, world):
     assert "get_thing" in manifest
     assert "$${A}" in manifest
     assert "Give its base URL" in same(*command)[2]
+
+
+def test_the_steps_to_connect_an_account_are_the_same(same, world):
+    command = "import", "mcp", world.upstream.url, "--connector", f"{world.name}_new"
+    status, manifest, steps = same(*command, "--set", "auth={type: user_token}")
+    assert (status, "user_token" in manifest, world.gateway.url in steps) == (1, True, True)
 
 
 def test_keys_and_grants_are_the_same(same, reach, world, monkeypatch):
@@ -289,7 +296,8 @@ def test_a_job_takes_an_empty_installation_to_an_approved_call(
         imported = job.reach("import", "mcp", servers, check=False)
         assert imported.returncode == (0 if host_access == "true" else 1), imported.stderr
         if host_access == "true":
-            assert (
-                "+ capability local.check" in job.reach("apply", "-", input=imported.stdout).stdout
-            )
+            again = ["import", "mcp", servers]
+            plan, manifest = job.reach_each(["apply", "-"], again, stdin=imported.stdout)
+            assert "+ capability local.check" in plan
+            assert yamltext.loads(manifest) == yamltext.loads(imported.stdout)
     assert not list(home.iterdir())

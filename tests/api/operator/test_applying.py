@@ -182,3 +182,25 @@ def test_what_shows_every_teams_rules_needs_the_right_to_see_them(apply, manager
         assert who.post("explain/", **call).status_code == status
         assert who.post("check/").status_code == status
         assert apply(who, "name: NS", **replay).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("apply/", '{"files": []}'),
+        ("apply/", '{"files": [{"name": "a", "text": "name: a"}], "dryrun": true}'),
+        ("apply/", '{"files": [{"name": "a", "text": "name: a"}], "vars": {"A": ["b"]}}'),
+        ("apply/", r'{"files": [{"name": "a", "text": "\ud800"}]}'),
+        ("apply/", r'{"files": [{"name": "a", "text": "name: \u0000"}]}'),
+        ("apply/", r'{"files": [{"name": "a", "text": "agents: [{name: \"\\0\"}]"}]}'),
+        ("apply/", '{"files": [{"name": "a", "text": "name: a"}], "replay": "2026-01-01"}'),
+        ("check/", '{"files": [{"name": "a", "text": "["}]}'),
+        ("explain/", '{"agent": "a"}'),
+        ("import/", '{"connector": "a", "type": "http", "document": "not Base64"}'),
+        ("import/", '{"connector": "a", "type": "http", "source": "a", "document": "AA=="}'),
+        ("import/", '{"connector": "a", "type": "mcp", "settings": {"type": "python"}}'),
+    ],
+)
+def test_a_malformed_body_gets_a_clear_refusal(operator, path, body):
+    reply = operator.request("POST", path, {"Content-Type": "application/json"}, content=body)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "BAD_REQUEST")
