@@ -31,7 +31,8 @@ class Measure:
     title: object
     # The filter of the call log that finds its calls.
     query: dict[str, str]
-    unit: str = ""
+    # Its value, with any unit.
+    pattern: object = "%s"
 
     def of(self, sums: Sums) -> float:
         if self.key == "latency":
@@ -39,7 +40,7 @@ class Measure:
         return sums[self.key]
 
     def text(self, value: float) -> str:
-        return f"{value:,.2f}".removesuffix(".00") + self.unit
+        return str(self.pattern) % f"{value:,.2f}".removesuffix(".00")
 
     def url(self, since: datetime, **more: str) -> str:
         query = {**self.query, "since": since.isoformat(), **more}
@@ -68,7 +69,7 @@ _FINISHED = {"outcome": "finished"}
 CALLS = Measure("calls", _("Calls"), _FINISHED)
 ERRORS = Measure("errors", _("Errors"), {"outcome": "failed"})
 DENIALS = Measure("denials", _("Denials"), {**_FINISHED, "error_code": "DENIED"})
-LATENCY = Measure("latency", _("Mean latency"), _FINISHED, " ms")
+LATENCY = Measure("latency", _("Mean latency"), _FINISHED, _("%s ms"))
 COST = Measure("cost", _("Cost"), _FINISHED)
 
 
