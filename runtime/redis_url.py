@@ -62,8 +62,11 @@ class RedisUrl:
         """The sentinels have a password of their own, and the same TLS options as the servers."""
         options = {"password": self.sentinel_password, **TIMEOUTS}
         if self.uses_tls:
-            query = parse_qsl(self.server.query)
-            options |= {"ssl": True} | {key: text for key, text in query if key.startswith("ssl_")}
+            tls = {
+                key: text for key, text in parse_qsl(self.server.query) if key.startswith("ssl_")
+            }
+            checks_name = tls.get("ssl_check_hostname", "").lower() != "false"
+            options |= tls | {"ssl": True, "ssl_check_hostname": checks_name}
         return options
 
     def broker_url(self) -> str:

@@ -1,6 +1,5 @@
 """Uploading a file, and fetching a file or a stored result."""
 
-import asyncio
 import re
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -29,6 +28,8 @@ from gateway.checks.authorization import INVALID_CONTEXT
 from gateway.models import Blob
 from gateway.outcomes import Code, Refusal
 from gateway.results import handling, quota, release, storage, stored_results
+from gateway.snapshot import Snapshot
+from runtime import offload
 
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
@@ -57,8 +58,7 @@ class Files(AgentAPIView):
         await rate_limits.take_token_for(self.caller, "uploads")
         if (caller := self.caller).delegation == "invalid":  # The file would get the wrong owner.
             raise Refusal(Code.DENIED, INVALID_CONTEXT)
-        in_session = visibility.in_session(caller, caller.named_session or caller.default_session)
-        if not await asyncio.to_thread(visibility.visible_capabilities, self.snapshot, in_session):
+        if not await offload.in_thread(caller.agent.id, _may_call_anything, self.snapshot, caller):
             raise Refusal(Code.DENIED, "You may call no tool, so you may not upload a file.")
         try:
             blob = await _receive(request, caller)
@@ -103,6 +103,11 @@ class Results(AgentAPIView):
             read = release.stored_result(blob, query(request, stored_results.Part))
             return reply(await cancel_on_disconnect(request, read))
         return download(blob, asked)
+
+
+def _may_call_anything(snapshot: Snapshot, caller: Caller) -> bool:
+    in_session = visibility.in_session(caller, caller.named_session or caller.default_session)
+    return bool(visibility.visible_capabilities(snapshot, in_session))
 
 
 async def _receive(request: LazyRequest, caller: Caller) -> Blob:

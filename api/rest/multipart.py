@@ -1,6 +1,5 @@
 """Reading the one file of a form as it arrives, so that the form itself is never stored."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from python_multipart import MultipartParser
 
 from gateway.outcomes import Code, Refusal
 from gateway.results.storage import FileTooLarge
+from runtime import offload
 
 # How many bytes a form may have beyond the largest file.
 OVERHEAD = 64 * 1024
@@ -58,7 +58,7 @@ class FormFile:
             self._body_size += len(chunk)
             if self._body_size > settings.REACH_MAX_FILE_BYTES + OVERHEAD:
                 raise FileTooLarge
-            await asyncio.to_thread(self._parser.write, chunk)
+            await offload.in_thread(offload.current_agent.get(), self._parser.write, chunk)
 
     def _on_header_begin(self) -> None:
         self._header_name = b""

@@ -22,7 +22,7 @@ from django.utils import timezone
 from acl.callers import Owner
 from gateway.models import Blob
 from gateway.results import quota
-from runtime import background, keyring
+from runtime import background, keyring, offload
 from runtime.errors import BackendUnavailable
 from runtime.orm_threads import run_orm
 
@@ -33,6 +33,7 @@ _TAG = 16
 _BATCH = 1000
 
 log = logging.getLogger(__name__)
+_threads = offload.FairPool("storage", size=16, share=4)
 
 
 class FileTooLarge(Exception):
@@ -57,17 +58,17 @@ async def save(blob: Blob, chunks: AsyncIterable[bytes], expected_size: int = 0)
     try:
         # The row is saved first, so that the bytes are deleted later even if this process dies.
         reserved = await _reserve(blob, expected_size, expected_size or FRAME)
-        await _storage(_create_draft, blob.id)
+        await _storage(blob, _create_draft, blob.id)
         async for frame in _frames(chunks):
             if (size := blob.size + len(frame)) > settings.REACH_MAX_FILE_BYTES:
                 raise FileTooLarge
             if size > reserved:
                 reserved = await _reserve(blob, size, 2 * size)
             encrypted = cipher.encrypt(_nonce(blob.size // FRAME), frame, None)
-            await _storage(_append_to_draft, blob.id, encrypted)
+            await _storage(blob, _append_to_draft, blob.id, encrypted)
             blob.size = size
-        await _storage(_store_draft, blob.id)
-        _delete_soon(await run_orm(partial(quota.complete, blob)))
+        await _storage(blob, _store_draft, blob.id)
+        _delete_soon(blob, await run_orm(partial(quota.complete, blob)))
     except BaseException:
         await asyncio.shield(background.spawn(_abandon(blob)))
         raise
@@ -76,10 +77,10 @@ async def save(blob: Blob, chunks: AsyncIterable[bytes], expected_size: int = 0)
 
 async def read(blob: Blob, start: int = 0, end: int | None = None) -> AsyncIterator[bytes]:
     cipher, end = keyring.current().cipher(blob.id.encode()), blob.size if end is None else end
-    with await _storage(default_storage.open, blob.id) as file:
-        await _storage(file.seek, start // FRAME * (FRAME + _TAG))
+    with await _storage(blob, default_storage.open, blob.id) as file:
+        await _storage(blob, file.seek, start // FRAME * (FRAME + _TAG))
         for offset in range(start - start % FRAME, end, FRAME):
-            encrypted = await _storage(file.read, FRAME + _TAG)
+            encrypted = await _storage(blob, file.read, FRAME + _TAG)
             frame = cipher.decrypt(_nonce(offset // FRAME), encrypted, None)
             yield frame[max(0, start - offset) : end - offset]
 
@@ -95,19 +96,19 @@ def delete_expired() -> None:
 
 async def _reserve(blob: Blob, needed: int, wanted: int) -> int:
     reserved, evicted = await run_orm(partial(quota.reserve, blob, needed, wanted))
-    _delete_soon(evicted)
+    _delete_soon(blob, evicted)
     return reserved
 
 
 async def _abandon(blob: Blob) -> None:
-    await asyncio.to_thread(_delete_files, [blob.id])
+    await _storage(blob, _delete_files, [blob.id])
     with suppress(BackendUnavailable):
         await run_orm(partial(quota.discard, blob.agent_id, [blob.id]))
 
 
-def _delete_soon(ids: list[str]) -> None:
-    if ids:
-        background.spawn(asyncio.to_thread(_delete_files, ids))
+def _delete_soon(new: Blob, evicted: list[str]) -> None:
+    if evicted:
+        background.spawn(_storage(new, _delete_files, evicted))
 
 
 def _delete_files(ids: list[str]) -> list[str]:
@@ -151,10 +152,10 @@ def _store_draft(blob_id: str) -> None:
     _draft_path(blob_id).unlink(missing_ok=True)
 
 
-async def _storage(operation: Callable[..., Any], *arguments: Any) -> Any:
+async def _storage(blob: Blob, operation: Callable[..., Any], *arguments: Any) -> Any:
     """Run a storage operation in a thread. Each storage backend raises its own kinds of error."""
     try:
-        return await asyncio.to_thread(operation, *arguments)
+        return await _threads.run(blob.agent_id, partial(operation, *arguments))
     except Exception as error:
         log.error("The file storage failed: %r", error)
         raise BackendUnavailable("file storage") from error
