@@ -52,6 +52,7 @@ def text_of(response):
 
 
 def upload(world, content, name, kind, key=None):
+    world.read()  # An agent that may call nothing may not upload.
     options = {"params": {"name": name}, "content": content, "headers": {"Content-Type": kind}}
     return world.request("POST", "/files", key, **options).json()["data"]["file"]
 

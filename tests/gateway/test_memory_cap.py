@@ -68,7 +68,8 @@ def test_a_request_nested_a_million_deep(post):
     assert error(shaped(post("/reach", content=b"[" * 1_000_000))) == "TOO_LARGE"
 
 
-def test_a_file_of_twice_the_room(post):
+def test_a_file_of_twice_the_room(post, world):
+    world.read()
     body = too_much()
     assert error(shaped(post("/files", content=body))) == "TOO_LARGE"
 
