@@ -157,7 +157,8 @@ class Apply(HeavyView):
 
 class Export(HeavyView):
     @extend_schema(
-        summary="Give the configuration as one manifest", responses={(200, YAML): OpenApiTypes.OBJECT}
+        summary="Give the configuration as one manifest",
+        responses={(200, YAML): OpenApiTypes.OBJECT},
     )
     def get(self, request: Request) -> HttpResponse:
         response = self.respond(partial(_export, self.actor))
