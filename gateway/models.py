@@ -287,6 +287,8 @@ class LabelChanges(InternalModel):
     """One row, which counts the changes to labels, so that each process can cache them."""
 
     count = models.BigIntegerField()
+    # The count at the latest change to the labels of each agent, by its id, and of "all" at once.
+    by_agent = models.JSONField(default=dict)
 
 
 class Spend(InternalModel):

@@ -19,8 +19,9 @@ from runtime.models import Installation
 from runtime.orm_threads import execute, run_orm
 
 _READ_COUNTERS = f"""
-    SELECT generation, {person_cache.LATEST_CHANGE}, (SELECT count FROM gateway_labelchanges)
-    FROM runtime_installation
+    SELECT generation, {person_cache.LATEST_CHANGE}, labels.count,
+        CASE WHEN labels.count IS DISTINCT FROM %s::bigint THEN labels.by_agent END
+    FROM runtime_installation LEFT JOIN gateway_labelchanges labels ON true
 """
 
 
@@ -47,6 +48,8 @@ def load(previous: Snapshot | None = None) -> Snapshot:
 
 class LabelCount(NamedTuple):
     changes: int | None
+    # See `LabelChanges.by_agent`.
+    by_agent: dict[str, int]
     # The monotonic time just before it was read.
     read_at: float
 
@@ -56,7 +59,7 @@ class _Holder:
 
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None
-        self.label_changes = LabelCount(None, -math.inf)
+        self.label_changes = LabelCount(None, {}, -math.inf)
 
     def connectors(self) -> set[CompiledConnector]:
         return set(self.snapshot.catalogue.connectors.values()) if self.snapshot else set()
@@ -78,9 +81,11 @@ def label_changes() -> LabelCount:
 @batched
 async def _refresh(waiting: list[None]) -> list[Snapshot]:
     holder, began = resources.get(_Holder), monotonic()
-    [counters] = await postgres.connection("generation").rows(_READ_COUNTERS)
-    generation, person_change, label_count = counters
-    holder.label_changes = LabelCount(label_count, began)
+    known = holder.label_changes
+    [counters] = await postgres.connection("generation").rows(_READ_COUNTERS, known.changes)
+    generation, person_change, label_count, by_agent = counters
+    by_agent = known.by_agent if label_count == known.changes else by_agent or {}
+    holder.label_changes = LabelCount(label_count, by_agent, began)
     await person_cache.forget_changed(person_change)
     if holder.snapshot is None or holder.snapshot.generation != generation:
         before = holder.connectors()

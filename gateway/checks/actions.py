@@ -35,7 +35,7 @@ def clear_labels(session_key: str, *, actor: Actor) -> None:
     """A call that already waits goes on waiting, since it may hold what the session had read."""
     if not (isinstance(actor, PersonActor) and actor.user.is_active):
         raise Forbidden
-    execute(labels.COUNT_CHANGE)
+    execute(labels.COUNT_CHANGE, [[labels.ALL_AGENTS]])
     theirs = list(labels_of(actor.user))
     named = {conversation_of(row) for row in theirs if row.session_key == session_key}
     if not named:

@@ -1,7 +1,8 @@
 """Session labels: the words that record what kinds of data a session has been given.
 
 Each process caches them. Every change raises a counter, which is read together with the
-configuration's generation, so a call sees each label that was committed before it arrived.
+configuration's generation, so a call sees each label that was committed before it arrived. Adding
+a label makes only the cached sessions of that agent stale.
 """
 
 from collections import defaultdict
@@ -30,10 +31,16 @@ _CACHE_S = 60
 # The cache is not used if the counter is older than this, since a person may have cleared labels.
 _COUNTER_S = 1
 
-# Whatever changes labels runs this first. Its lock also makes those changes take turns.
+ALL_AGENTS = "all"
+# Whatever changes labels runs this first, with the ids of the agents as text, or `ALL_AGENTS`.
+# Its lock also makes those changes take turns.
 COUNT_CHANGE = """
-    INSERT INTO gateway_labelchanges AS changes (id, count) VALUES (1, 1)
-    ON CONFLICT (id) DO UPDATE SET count = changes.count + 1 RETURNING count
+    INSERT INTO gateway_labelchanges AS changes (id, count, by_agent)
+    SELECT 1, 1, jsonb_object_agg(agent, 1) FROM unnest(%s::text[]) agent
+    ON CONFLICT (id) DO UPDATE SET count = changes.count + 1, by_agent = changes.by_agent || (
+        SELECT jsonb_object_agg(agent, changes.count + 1)
+        FROM jsonb_object_keys(excluded.by_agent) agent
+    ) RETURNING count
 """
 _LIVE = f"""
     FROM gateway_sessionlabel WHERE session_key = ANY(%s::text[])
@@ -103,14 +110,13 @@ async def of_caller(config: Snapshot, caller: Caller, named: str) -> Labels:
 async def of_session(session: Session) -> Labels:
     """It counts as a call in that session, so it keeps the labels from lapsing."""
     cache, counter, now = resources.get(_Cache), snapshot.label_changes(), monotonic()
-    if cache.changes != counter.changes or len(cache.sessions) >= MAX_CACHED:
-        cache.changes, cache.sessions = counter.changes, {}
-    # If the cache is replaced during the read, the result goes into the old one.
-    sessions = cache.sessions
-    labels, read_at = sessions.get(session, (None, 0))
-    if labels is None or now - read_at > _CACHE_S or now - counter.read_at > _COUNTER_S:
+    if len(cache.sessions) >= MAX_CACHED:
+        cache.sessions.clear()
+    version = counter.by_agent.get(ALL_AGENTS), counter.by_agent.get(str(session.owner.agent_id))
+    labels, read_version, read_at = cache.sessions.get(session, ({}, None, 0))
+    if read_version != version or now - read_at > _CACHE_S or now - counter.read_at > _COUNTER_S:
         labels = await _read(session.key)
-        sessions[session] = labels, now
+        cache.sessions[session] = labels, version, now
     return labels
 
 
@@ -139,9 +145,8 @@ def delete_lapsed() -> None:
 
 class _Cache:
     def __init__(self) -> None:
-        self.changes: int | None = None
-        # Each session's labels, and the monotonic time at which they were read.
-        self.sessions: dict[Session, tuple[Labels, float]] = {}
+        # Each session's labels, the changes known before they were read, and the monotonic time.
+        self.sessions: dict[Session, tuple[Labels, object, float]] = {}
 
 
 class _Addition(NamedTuple):
@@ -168,5 +173,6 @@ async def _add(additions: list[_Addition]) -> list[None]:
             rows[key, label] = {"session_key": key, **facts}
             events[key, label] = audit.event(actor, "label.add", key, **facts)
     batches = (postgres.json_batch(list(one.values())) for one in (events, rows))
-    await postgres.connection("new labels").rows(_ADD, *batches)
+    agents = [str(addition.session.owner.agent_id) for addition in additions]
+    await postgres.connection("new labels").rows(_ADD, agents, *batches)
     return [None] * len(additions)

@@ -6,9 +6,11 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from gateway.models import LabelChanges, SessionLabel
+from gateway.checks import labels
+from gateway.models import SessionLabel
 from registry.models import Connector
 from runtime.errors import ConfigError
+from runtime.orm_threads import execute
 from tests.api.test_streaming import Fountain, stream
 from tests.console.test_operators import try_it
 from tests.harness import Reply, free_port, mcp, mcp_endpoint
@@ -159,11 +161,23 @@ def test_an_approval_does_not_cover_a_rule_that_applied_later(world, secret):
     assert [request.method for request in world.sent] == ["GET"]
 
 
+def test_a_new_label_leaves_other_agents_sessions_in_the_cache(world, secret):
+    other = world.other_key()
+    world.call(secret)
+    assert is_held(world)
+    # This change is not counted, so the label holds for as long as it is cached.
+    SessionLabel.objects.filter(capability=secret).delete()
+    world.call(secret, key=other)
+    assert is_held(world)
+    world.call(secret, **session("another"))
+    assert not is_held(world)
+
+
 def test_labels_lapse_after_seven_days_without_a_call(world, secret):
     def age(days):
         mine = SessionLabel.objects.filter(capability=secret)
         mine.update(last_call_at=F("last_call_at") - timedelta(days=days))
-        LabelChanges.objects.update(count=F("count") + 1)
+        execute(labels.COUNT_CHANGE, [[labels.ALL_AGENTS]])
 
     world.call(secret)
     for _ in range(2):

@@ -83,6 +83,7 @@ def test_without_redis_only_limited_calls_are_refused(site):
     try:
         assert error(site.call("limited")) == "UNAVAILABLE"
         assert [site.call(name)["code"] for name in ("read", "write")] == [0, 0]
+        assert site.parts.http.get("/tools", params={"q": "read"}).status_code == 200
         assert site.follow(site.call("write", expects_response=False))["code"] == 0
         eventually(lambda: site.parts.http.get("/readyz").json()["status"] == "degraded")
     finally:
