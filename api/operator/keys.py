@@ -20,6 +20,7 @@ from api.operator.viewsets import Resource
 from gateway.validation.roles import grant_warnings
 from registry.actions import config_transaction, find
 from runtime.errors import ConfigError
+from runtime.specs import MAX_NAME
 
 MAX_OVERLAP = timedelta(days=36_500)
 MAX_GRANT = timedelta(days=365)
@@ -33,7 +34,7 @@ class AgentFilter(ExactFilter):
 
 class KeySerializer(StrictSerializer):
     id = serializers.CharField(read_only=True)
-    agent = serializers.CharField()
+    agent = serializers.CharField(max_length=MAX_NAME)
     state = serializers.ChoiceField(["active", "expired", "revoked"], read_only=True)
     created_at = serializers.DateTimeField(read_only=True)
     expires_at = serializers.DateTimeField(default=None, allow_null=True, help_text="Null: never.")
@@ -51,7 +52,7 @@ class NewKeySerializer(KeySerializer):
 
 
 class RotationSerializer(StrictSerializer):
-    agent = serializers.CharField()
+    agent = serializers.CharField(max_length=MAX_NAME)
     overlap = serializers.FloatField(
         default=3600,
         min_value=0,
@@ -62,7 +63,7 @@ class RotationSerializer(StrictSerializer):
 
 class GrantSerializer(StrictSerializer):
     id = serializers.IntegerField(read_only=True)
-    agent = serializers.CharField()
+    agent = serializers.CharField(max_length=MAX_NAME)
     role = serializers.CharField()
     session_id = serializers.CharField(
         default="", allow_blank=True, trim_whitespace=False, help_text="Empty: every session."

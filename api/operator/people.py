@@ -26,11 +26,12 @@ from registry.actions import config_transaction
 from registry.models import Connector, no_connector
 from runtime.actors import Forbidden
 from runtime.errors import ConfigError, did_you_mean
+from runtime.specs import MAX_NAME
 
 
 def _names(**options: Any) -> serializers.ListField:
     return serializers.ListField(
-        child=serializers.CharField(), default=list, max_length=10_000, **options
+        child=serializers.CharField(max_length=MAX_NAME), default=list, max_length=10_000, **options
     )
 
 

@@ -14,6 +14,7 @@ from api.operator.viewsets import NamedResource
 from registry import actions
 from registry.models import Secret
 from registry.secret_recipients import recipients
+from runtime.specs import MAX_NAME
 
 
 class SecretSerializer(serializers.Serializer[Any]):
@@ -26,7 +27,7 @@ class SecretSerializer(serializers.Serializer[Any]):
 class SecretValueSerializer(StrictSerializer):
     value = serializers.CharField(trim_whitespace=False, allow_blank=True)
     connectors = serializers.ListField(
-        child=serializers.CharField(),
+        child=serializers.CharField(max_length=MAX_NAME),
         default=list,
         max_length=10_000,
         help_text="By default those that have it, or else those that name it.",
