@@ -51,7 +51,7 @@ def _requests() -> Iterator[tuple[str, str, dict[str, Any], str]]:
     """Reads and writes in turn. Of each 50 requests, one is a listing and one is an upload."""
     for number in itertools.count():
         if number % 50 == 10:
-            yield "GET", "/tools", {}, "stock.query"
+            yield "GET", "/tools", {}, "stock__query"
         elif number % 50 == 35:
             yield "POST", "/files", {"data": b"[1, 2, 3]"}, "reach-file:"
         else:
