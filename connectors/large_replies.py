@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from io import FileIO
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +26,9 @@ Result = TypeVar("Result")
 SUCCEEDED_UNREAD = (
     "The action succeeded, but the service's reply could not be read. Do not send it again."
 )
+
+
+_disk_threads = offload.FairPool("spool", size=4, share=1)
 
 
 class Attempt(NamedTuple):
@@ -55,10 +59,13 @@ class Spool:
         if len(self._memory) > LARGE_BYTES:
             self._flush()
 
-    async def take_turns(self) -> None:
-        """Let other tasks run. A read does not, if its bytes are waiting to be decompressed."""
-        if self.size > LARGE_BYTES:
-            await asyncio.sleep(0)
+    async def write_off_loop(self, piece: bytes) -> None:
+        """Like `write`. One agent's large replies take turns, which leaves time for others."""
+        if len(self._memory) + len(piece) <= LARGE_BYTES:
+            self.write(piece)
+            return
+        with _timeouts_paused():
+            await _disk_threads.run(current_agent(), partial(self.write, piece))
 
     def content(self) -> bytes:
         if self._file is None:

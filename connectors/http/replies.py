@@ -164,8 +164,7 @@ async def read_body(response: ClientResponse, start: bytes = b"") -> bytes:
     spool = large_replies.Spool()
     spool.write(start)
     while spool.size <= settings.REACH_MAX_REPLY_BYTES and not response.content.at_eof():
-        spool.write(await response.content.readany())
-        await spool.take_turns()
+        await spool.write_off_loop(await response.content.readany())
     large_replies.check_size(spool.size)
     return await spool.read()
 
