@@ -95,7 +95,7 @@ def require_rows(kind: str, rows: int, calls: int) -> None:
 
 
 @contextmanager
-def serving() -> Iterator[Product]:
-    """A new `reach serve`, with default settings."""
-    with Installation() as installation:
+def serving(**settings: str) -> Iterator[Product]:
+    """A new `reach serve`. Settings that are not given have their defaults."""
+    with Installation(settings) as installation:
         yield Product(installation.start())

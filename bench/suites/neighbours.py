@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bench import product
-from bench.installation import Installation
 from bench.neighbours import good_agent, memory_cap
 from bench.neighbours.loads import LOADS, Step
 from bench.neighbours.site import Site, start_upstream
@@ -32,8 +31,8 @@ def run(bench: Bench) -> Iterator[Row]:
     with product.serving() as ours:
         site = Site(ours, upstream)
         seen = {name: _beside(bench, site, name, load(site)) for name, load in LOADS.items()}
-    with RedisPair(servers.dir) as redis, Installation({"REDIS_URL": redis.url}) as installation:
-        site, name = Site(product.Product(installation.start()), upstream), "Redis fails over"
+    with RedisPair(servers.dir) as redis, product.serving(REDIS_URL=redis.url) as ours:
+        site, name = Site(ours, upstream), "Redis fails over"
         seen[name] = _beside(bench, site, name, lambda: (time.sleep(3), redis.fail_over()))
 
     headings = ["Calls", "Failed", "p50 ms", "p99 ms", "Slowest ms", "Peak MB", "Unknown writes"]

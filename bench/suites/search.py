@@ -87,7 +87,7 @@ def run(bench: Bench) -> Iterator[Row]:
         print(f"Skipping search: set {DATA}, as docs/search.md describes.", file=sys.stderr)
         return
     upstream = bench.stack.enter_context(stock.upstream())
-    ours = bench.stack.enter_context(product.serving())
+    ours = bench.stack.enter_context(product.serving(REACH_QUERIES_PER_MINUTE="0"))
     ours.apply({"connectors": [{"name": "all", "base_url": upstream}]})
     every_tool, every_query = [], []
     for number, folder in enumerate(path.parent for path in folders):
