@@ -55,7 +55,8 @@ class FilteredByForm(ChangeList):
         self.filter_form = form = log.filter_form(request.GET)
         for name in ("since", "until"):
             form.fields[name].widget = LocalTimeInput()
-        rows = log.listed(request).defer(*log.deferred_fields).order_by("-timestamp", "-pk")
+        rows: QuerySet[Any] = log.listed(request).order_by("-timestamp", "-pk")
+        rows = rows.defer(*log.deferred_fields)
         return rows.filter(form.condition()) if form.is_valid() else rows.none()
 
 

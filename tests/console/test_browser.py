@@ -250,7 +250,7 @@ def test_an_auditor_follows_a_trace_exports_it_and_reads_what_changed(log_in, wo
     expect(steps.nth(1).locator(".decision").last).to_contain_text(FORMULA)
     expect(steps.nth(3).locator(".level")).to_have_count(2)
     page.get_by_role("link", name=read).click()
-    expect(page.locator(".facts code")).to_contain_text(FORMULA + "U+202E")
+    expect(page.locator(".facts code").last).to_contain_text(FORMULA + "U+202E")
 
     page.locator("#nav-sidebar-apps").get_by_role("link", name="Event log").click()
     page.get_by_label("Show").select_option("configuration")
