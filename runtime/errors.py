@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from django.utils.translation import gettext as _
 from rapidfuzz import fuzz, process
 
 Place = tuple[str | int, ...]
@@ -43,3 +42,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
         word, list(choices), scorer=fuzz.ratio, processor=str.lower, score_cutoff=60
     )
     return " " + _("Did you mean '%s'?") % nearest[0] if nearest else ""
+
+
+def _(message: str) -> str:
+    """Translate where Django is set up. A command that talks to a remote gateway never does so."""
+    from django.apps import apps
+    from django.utils.translation import gettext
+
+    return gettext(message) if apps.ready else message
