@@ -1,6 +1,5 @@
 """Parsing and encoding JSON, with exact integers of any size and a limit on nesting."""
 
-import os
 import re
 import secrets
 from decimal import Decimal
@@ -125,8 +124,7 @@ def _check_numbers(raw: bytes) -> None:
 
 
 def _max_depth() -> int:
-    has_settings = settings.configured or "DJANGO_SETTINGS_MODULE" in os.environ
-    return int(settings.REACH_MAX_DEPTH) if has_settings else 64
+    return int(settings.REACH_MAX_DEPTH) if settings.configured else 64
 
 
 def _explain(error: ValueError) -> str:

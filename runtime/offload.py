@@ -9,6 +9,7 @@ One agent can use only a share of the threads or processes, so other agents do n
 
 import asyncio
 import contextvars
+import json
 import os
 import pickle
 import selectors
@@ -27,6 +28,8 @@ from django.conf import settings
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+# A child process has only these settings.
+_CHILD_SETTINGS = ("REACH_MAX_DEPTH", "REACH_MAX_REPLY_BYTES")
 IDLE_SECONDS = 60
 # Work on this many bytes or fewer takes about as long as the move to a thread.
 SMALL_BYTES = 16 * 1024
@@ -175,8 +178,9 @@ class _Child:
     """
 
     def __init__(self) -> None:
+        limits = json.dumps({name: getattr(settings, name) for name in _CHILD_SETTINGS})
         self._process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-m", "runtime.offload_child", str(settings.REACH_MAX_DEPTH)],
+            [sys.executable, "-P", "-m", "runtime.offload_child", limits],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},

@@ -112,7 +112,7 @@ def test_a_hook_sees_and_replaces_a_large_result(world, service, add_hook, count
         ("text/plain; charset=gbk", ("库" * 100_000).encode("gbk"), "库" * 100_000),
         ("application/xml", "<a>" + "<b>1</b>" * 40_000 + "</a>", {"a": {"b": ["1"] * 40_000}}),
         ("application/x-ndjson", '{"n":1}\r\n' * 20_000 + "2", [{"n": 1}] * 20_000 + [2]),
-        ("text/event-stream", f"data: {'x' * 200_000}\ndata:y\n\n", ["x" * 200_000 + "\ny"]),
+        ("text/event-stream", f"data: {'x' * 2**21}\ndata:y\n\n", ["x" * 2**21 + "\ny"]),
     ],
     ids=["text", "xml", "lines", "events"],
 )
@@ -197,6 +197,11 @@ def test_a_large_message_from_a_process_is_found_after_large_noise(ending, line_
     reply = '{"jsonrpc":"2.0","id":ID,"result":{"structuredContent":[%s]}}' % numbers  # noqa: UP031
     data = printing("log " * 60_000 + "\n", reply + ending)
     assert json.loads(data.text) == [1234567] * 40_000
+
+
+def test_a_message_from_a_process_is_read_in_a_child_process():
+    reply = '{"jsonrpc":"2.0","id":ID,"result":{"structuredContent":"%s"}}\n'
+    assert json.loads(printing(reply % ("x" * 2**21)).text) == "x" * 2**21
 
 
 @in_event_loop
