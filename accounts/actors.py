@@ -95,7 +95,7 @@ class TokenActor(PersonActor):
         if scope not in self.scopes:
             raise Forbidden(_("This needs a token with the scope '%s'.") % scope)
 
-    def for_dry_run(self) -> Actor:
+    def with_all_scopes(self) -> Actor:
         return TokenActor(self.token, Scope.values)
 
     def may(self, verb: str, model: type[Model]) -> bool:

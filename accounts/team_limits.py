@@ -30,7 +30,7 @@ def check_entries(user: User, model: type[Model], revisions: Sequence[tuple[Any,
     managed = dict(connectors_with(user, Right.MANAGE).values_list("pk", "name"))
     if model is Connector and all(old and old.pk in managed for _spec, old in revisions):
         for spec, old in revisions:
-            _check_target(old.spec(), spec)
+            _check_connector(old.spec(), spec)
     elif model is Capability and all(
         spec.connector in managed.values() and (old is None or old.connector_id in managed)
         for spec, old in revisions
@@ -49,10 +49,13 @@ def check_source(actor: Actor, connector: Connector, url: str) -> None:
         raise Forbidden(_("Give an address at %s, or upload the file.") % origin, ("source",))
 
 
-def _check_target(before: ConnectorSpec, after: ConnectorSpec) -> None:
+def _check_connector(before: ConnectorSpec, after: ConnectorSpec) -> None:
     key = "base_url" if hasattr(before, "base_url") else "url"
     if before.origin() != after.origin() or getattr(before, key, 0) != getattr(after, key, 0):
         raise Forbidden(_("Only an operator may change where a connector points."), (key,))
+    for key in ("type", "data_flow"):
+        if getattr(before, key) != getattr(after, key):
+            raise Forbidden(_("Only an operator may change a connector's '%s'.") % key, (key,))
 
 
 def _check_capabilities(

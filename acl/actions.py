@@ -13,9 +13,12 @@ from acl.specs import AgentSpec
 from audit.masking import mask_text
 from audit.writer import record_event
 from registry.actions import config_transaction, record_change
-from runtime.actors import Actor
+from runtime.actors import Actor, SystemActor
 from runtime.errors import ConfigError
 from runtime.specs import MAX_NAME
+
+# A command on the host may give a role for longer.
+MAX_GRANT = timedelta(days=365)
 
 
 def create_key(
@@ -26,6 +29,8 @@ def create_key(
     if agent.spec().sign_in:
         message = _("People sign in as '%s', so it has no keys. Give programs another agent.")
         raise ConfigError(message % agent.name, ("agent",))
+    if expires_at and expires_at <= timezone.now():
+        raise ConfigError(_("Choose a time in the future."), ("expires_at",))
     key_id = secrets.token_hex(6)
     text = f"{KEY_PREFIX}{key_id}_{secrets.token_hex(24)}"
     with config_transaction():
@@ -42,6 +47,16 @@ def revoke_key(key: Key, *, actor: Actor) -> None:
     with config_transaction():
         if Key.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=timezone.now()):
             record_change(actor, "key.revoke", key.agent.name, key_id=key.id)
+
+
+def revoke_keys(agent: Agent, *, actor: Actor) -> list[Key]:
+    """Revoke all of an agent's keys at once. Returns those that were not revoked before."""
+    actor.require("change", Key)
+    with config_transaction():
+        live = list(agent.keys.filter(revoked_at=None))
+        for key in live:
+            revoke_key(key, actor=actor)
+    return live
 
 
 def rotate_keys(agent: Agent, overlap: timedelta, *, actor: Actor) -> tuple[Key, str]:
@@ -95,6 +110,8 @@ def grant_role(
         raise ConfigError(_("Say why the role is needed."), ("reason",))
     if expires_at <= timezone.now():
         raise ConfigError(_("A temporary role must end in the future."), ("expires_at",))
+    if expires_at > timezone.now() + MAX_GRANT and not isinstance(actor, SystemActor):
+        raise ConfigError(_("A temporary role lasts a year at most."), ("expires_at",))
     if len(session_id) > MAX_NAME:
         message = _("A session id has at most %d characters.") % MAX_NAME
         raise ConfigError(message, ("session_id",))

@@ -53,7 +53,7 @@ class ManifestRun:
         manifests, actor = self._manifests, self._actor
         rights.check_kinds(manifests, actor)
         wanted = validate(manifests, actor)
-        rights.check_entries(wanted, manifests.report, actor)
+        rights.check_host_access(wanted, manifests.report, actor)
         plan, adopted = Plan(), find_adoptions(wanted, manifests.names, actor)
         for model, kind in wanted.items():
             plan.steps += self._save(model, kind, adopted)

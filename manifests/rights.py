@@ -24,14 +24,12 @@ def check_kinds(manifests: Manifests, actor: Actor) -> None:
     report.raise_if_any()
 
 
-def check_entries(
+def check_host_access(
     wanted: dict[type[ConfigObject], DesiredState], report: ErrorReport, actor: Actor
 ) -> None:
+    if actor.has_host_access:
+        return
     for model, kind in wanted.items():
-        if not actor.may_on("view", *kind.dropped):
-            raise Forbidden("A manifest of this name owns entries that you may not remove.")
-        if actor.has_host_access:
-            continue
         stored = _visible(model, kind, actor)
         for name, spec in kind.specs.items():
             try:

@@ -12,7 +12,7 @@ from registry.actions import usable_connectors
 from registry.models import Capability, ConfigObject, Connector
 from registry.names import normalise
 from registry.specs import Entry
-from runtime.actors import Actor
+from runtime.actors import Actor, Forbidden
 from runtime.errors import ConfigError
 
 
@@ -45,6 +45,7 @@ def validate(manifests: Manifests, actor: Actor) -> dict[type[ConfigObject], Des
         kind.dropped.extend(model._default_manager.filter(name__in=names))
     if "deny" in manifests.policies and (rule := wanted[Rule].listings.get(ALLOW_ALL["name"])):
         report.add(rule.where, ConfigError("This rule undoes 'default_policy: deny'. Keep one."))
+    _refuse_hidden(wanted, report, actor)
     drafts = {
         model: Draft(kind.specs, kind.dropped, kind.listings.keys() - kind.specs.keys())
         for model, kind in wanted.items()
@@ -54,6 +55,23 @@ def validate(manifests: Manifests, actor: Actor) -> dict[type[ConfigObject], Des
         report.add(listed.where if listed else None, error)
     report.raise_if_any()
     return wanted
+
+
+def _refuse_hidden(
+    wanted: dict[type[ConfigObject], DesiredState], report: ErrorReport, actor: Actor
+) -> None:
+    """Stop before references are checked, since those errors tell what a stored entry holds."""
+    for model, kind in wanted.items():
+        if not actor.may_on("view", *kind.dropped):
+            raise Forbidden("A manifest of this name owns entries that you may not remove.")
+        if actor.may("view", model):
+            continue
+        listed = model._default_manager.filter(name__in=list(kind.specs))
+        if hidden := listed.exclude(pk__in=actor.restrict(listed)):
+            for row in hidden:
+                message = f"The name '{row.name}' is taken by an entry that you may not change."
+                report.add(kind.listings[row.name].where, Forbidden(message))
+            report.raise_if_any()
 
 
 def _expand(manifests: Manifests, actor: Actor) -> tuple[list[Listing], dict[str, str]]:

@@ -45,8 +45,8 @@ class Actor(ABC):
     def require_scope(self, scope: str) -> None:  # noqa: B027
         """Raise `Forbidden` if it acts through a personal token that lacks this scope."""
 
-    def for_dry_run(self) -> Actor:
-        """The actor for changes that are certain to be rolled back, which need no scope."""
+    def with_all_scopes(self) -> Actor:
+        """Use it only to read, or for changes that are certain to be rolled back."""
         return self
 
     @abstractmethod

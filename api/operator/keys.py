@@ -1,11 +1,10 @@
 """`keys/` and `grants/`: agents' keys and temporary roles."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from django import forms
 from django.db.models import QuerySet
-from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
@@ -19,11 +18,9 @@ from api.operator.filters import ExactFilter
 from api.operator.viewsets import Resource
 from gateway.validation.roles import grant_warnings
 from registry.actions import config_transaction, find
-from runtime.errors import ConfigError
 from runtime.specs import MAX_NAME
 
 MAX_OVERLAP = timedelta(days=36_500)
-MAX_GRANT = timedelta(days=365)
 
 
 class AgentFilter(ExactFilter):
@@ -41,14 +38,16 @@ class KeySerializer(StrictSerializer):
     revoked_at = serializers.DateTimeField(read_only=True, allow_null=True)
     last_used_at = serializers.DateTimeField(read_only=True, allow_null=True)
 
-    def validate_expires_at(self, moment: datetime | None) -> datetime | None:
-        if moment and moment <= timezone.now():
-            raise serializers.ValidationError("Choose a time in the future.")
-        return moment
-
 
 class NewKeySerializer(KeySerializer):
     key = serializers.CharField(read_only=True, help_text="It is never shown again.")
+
+
+class RevocationSerializer(StrictSerializer):
+    agent = serializers.CharField(max_length=MAX_NAME)
+    revoked = serializers.ListField(
+        child=serializers.CharField(), read_only=True, help_text="The ids of the keys."
+    )
 
 
 class RotationSerializer(StrictSerializer):
@@ -106,6 +105,15 @@ class Keys(AgentsResource):
             agent, overlap = find(Agent, terms["agent"]), timedelta(seconds=terms["overlap"])
             return _new_key(*actions.rotate_keys(agent, overlap, actor=self.actor))
 
+    @extend_schema(request=RevocationSerializer, responses=RevocationSerializer)
+    @action(detail=False, methods=["post"], url_path="revoke-all")
+    def revoke_all(self, request: Request) -> Response:
+        """Revoke all of an agent's keys at once."""
+        self.actor.require("change", Key)
+        agent = find(Agent, self.validated(RevocationSerializer)["agent"])
+        revoked = actions.revoke_keys(agent, actor=self.actor)
+        return Response({"agent": agent.name, "revoked": [key.id for key in revoked]})
+
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def revoke(self, request: Request, **_path: str) -> Response:
@@ -128,8 +136,6 @@ class Grants(AgentsResource):
     def create(self, request: Request) -> Response:
         """Give an agent a role for a time."""
         terms = self.validated(GrantSerializer)
-        if not self.is_local and terms["expires_at"] > timezone.now() + MAX_GRANT:
-            raise ConfigError("A temporary role lasts a year at most.", ("expires_at",))
         with config_transaction():
             grant = actions.grant_role(find(Agent, terms.pop("agent")), **terms, actor=self.actor)
         return self.reply(grant, 201, grant_warnings(grant, self.actor))

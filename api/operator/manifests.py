@@ -200,7 +200,7 @@ def _apply(asked: dict[str, Any], actor: Actor) -> Response:
         return None
 
     is_dry, replayed = asked["dry_run"], None
-    run = _read(asked, actor.for_dry_run() if is_dry else actor)
+    run = _read(asked, actor.with_all_scopes() if is_dry else actor)
     if asked["replay"]:
         plan, today, draft = run.draft()
         replayed = replay(today, draft, Period(asked["replay"], datetime.now(UTC)))
@@ -232,5 +232,6 @@ def _export(actor: Actor) -> Response:
 
 
 def _check(asked: dict[str, Any], actor: Actor) -> Response:
-    config = _read(asked, actor.for_dry_run()).draft()[-1] if asked["files"] else snapshot.load()
+    run = _read(asked, actor.with_all_scopes())
+    config = run.draft()[-1] if asked["files"] else snapshot.load()
     return Response(LeakReportSerializer(leaks.check(config)).data)

@@ -138,8 +138,10 @@ class Tickets(Resource):
 
     def _decide(self, ticket_id: UUID, *, approve: bool) -> Response:
         terms, actor = self.validated(DecisionSerializer), cast(PersonActor, self.actor)
-        if not Ticket.objects.filter(pk=ticket_id).exists():
-            raise NotFound(f"There is no ticket {ticket_id}.")
+        # A refusal names the ticket's groups. On the host, every ticket can be listed anyway.
+        known = Ticket.objects.all() if self.is_local else self.get_queryset()
+        if not known.filter(pk=ticket_id).exists():
+            raise NotFound(f"There is no ticket {ticket_id}, or it is not yours to see.")
         with as_conflict():
             return self.reply(
                 decide(self.config(), ticket_id, approve=approve, **terms, actor=actor)
@@ -147,4 +149,4 @@ class Tickets(Resource):
 
     def _person(self) -> PersonActor:
         """What waits for a person is listed whether or not their token may decide it."""
-        return cast(PersonActor, self.actor.for_dry_run())
+        return cast(PersonActor, self.actor.with_all_scopes())

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from acl.actions import end_grant, grant_role
+from acl.actions import MAX_GRANT, end_grant, grant_role
 from acl.models import Agent, Grant
 from console import suggestions
 from console.display import badge, visible
@@ -16,14 +16,12 @@ from console.forms.base import ConsoleForm
 from console.pages.base import ConsoleAdmin, actor_of, posted, show_warnings
 from gateway.validation.roles import grant_warnings
 
-MINUTES_IN_A_YEAR = 365 * 24 * 60
-
 
 class GrantForm(ConsoleForm):
     agent = forms.ModelChoiceField(Agent.objects.all(), to_field_name="name", label=_("Agent"))
     role = forms.CharField(label=_("Role"))
     minutes = forms.IntegerField(
-        label=_("Minutes"), initial=30, min_value=1, max_value=MINUTES_IN_A_YEAR
+        label=_("Minutes"), initial=30, min_value=1, max_value=MAX_GRANT // timedelta(minutes=1)
     )
     session_id = forms.CharField(
         label=_("Session"), required=False, help_text=_("Confines the role to this session id.")

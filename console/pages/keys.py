@@ -1,6 +1,5 @@
 """The pages that create and revoke agents' keys."""
 
-from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -10,7 +9,6 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
@@ -39,12 +37,6 @@ class KeyForm(ConsoleForm):
         super().__init__(*args, **options)
         field: Any = self.fields["agent"]
         field.queryset = Agent.objects.exclude(pk__in=sign_in_agents())
-
-    def clean_expires_at(self) -> datetime | None:
-        moment: datetime | None = self.cleaned_data["expires_at"]
-        if moment and moment <= timezone.now():
-            raise forms.ValidationError(_("Choose a time in the future."))
-        return moment
 
 
 class KeyAdmin(ConsoleAdmin):

@@ -52,17 +52,19 @@ def list_keys(as_json: AsJson = False) -> None:
 def revoke_keys(which: Annotated[str, typer.Argument(metavar="AGENT|KEY_ID")]) -> None:
     """Revoke one key, or all of an agent's."""
     api = client()
-    # What was typed is neither sent nor repeated, since it may be a whole key.
-    every = list(api.rows("keys/"))
-    named = [k for k in every if k["id"] == which] or [k for k in every if k["agent"] == which]
-    if not named:
-        agents = [agent["name"] for agent in api.rows_if_allowed("agents/") or ()]
+    # What was typed is neither sent nor repeated until it is known, since it may be a whole key.
+    every = {key["id"]: key for key in api.rows("keys/")}
+    if which in every:
+        live = [] if every[which]["revoked_at"] else [which]
+        api.call("POST", f"keys/{which}/revoke/")
+    else:
+        agents = {key["agent"] for key in every.values()}
+        if which not in agents:
+            agents.update(agent["name"] for agent in api.rows_if_allowed("agents/") or ())
         if which not in agents:
             fix = did_you_mean(which, agents) or " See `reach key list`."
             raise ConfigError(f"That is neither an agent nor a key's id.{fix}")
-    live = [key["id"] for key in named if not key["revoked_at"]]
-    for key_id in live:
-        api.call("POST", f"keys/{key_id}/revoke/")
+        live = api.call("POST", "keys/revoke-all/", {"agent": which})["revoked"]
     print_status(f"Revoked {', '.join(live)}." if live else "There was no key left to revoke.")
 
 
@@ -103,10 +105,6 @@ def grant(
     terms = {"expires_at": until, "reason": reason, "session_id": session or ""}
     api.call("POST", "grants/", {"agent": agent, "role": role, **terms})
     print_status(f"{agent} holds {role} until {format_value(until)}.")
-    rules = api.rows_if_allowed("rules/")
-    roles = {named for rule in rules or () for named in rule["role"]}
-    if rules is not None and role not in roles:
-        print_status(f"Warning: no rule names that role.{did_you_mean(role, roles)}")
 
 
 @users.command("create")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from reach_project.cli import installation
+from reach_project.cli.terminal import print_warnings
 from runtime.errors import ConfigError
 from runtime.formatting import printable
 
@@ -23,6 +24,7 @@ PAGE_SIZE = 1000
 
 class Reply(NamedTuple):
     status: int
+    headers: Any
     chunks: Iterable[bytes]
 
 
@@ -62,9 +64,10 @@ class Client:
         given = {key: value for key, value in query.items() if value is not None}
         text = json.dumps(body, ensure_ascii=False, default=datetime.isoformat)
         content = b"" if body is None else text.encode()
-        status, chunks = self.send(method, path, urlencode(given, doseq=True), content)
+        status, headers, chunks = self.send(method, path, urlencode(given, doseq=True), content)
         if status >= 300:
             raise ApiError(status, json.loads(b"".join(chunks)))
+        print_warnings(json.loads(headers.get("Reach-Warnings", "[]")))
         return chunks
 
     def send(self, method: str, path: str, query: str, content: bytes) -> Reply:
@@ -86,7 +89,7 @@ class LocalClient(Client):
         response = view(request, *arguments, **keywords)
         if hasattr(response, "render"):
             response.render()
-        return Reply(response.status_code, response)
+        return Reply(response.status_code, response.headers, response)
 
 
 class RemoteClient(Client):
@@ -139,7 +142,7 @@ class RemoteClient(Client):
                 f"{self.url} answered with status {status}, and not as the operator API does. "
                 f"Check REACH_URL and the server's log.{_doubt(method) if status >= 500 else ''}"
             )
-        return Reply(status, self._read(response, method))
+        return Reply(status, response.headers, self._read(response, method))
 
     def _authorize(self, request: Any) -> Any:
         request.headers["Authorization"] = f"Bearer {self._token}"

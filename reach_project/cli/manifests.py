@@ -11,7 +11,14 @@ from manifests.variables import NAME
 from reach_project.cli import installation
 from reach_project.cli.client import ApiError, client
 from reach_project.cli.policy import print_replay
-from reach_project.cli.terminal import confirm, parse_past_time, print_json, print_status, waiting
+from reach_project.cli.terminal import (
+    confirm,
+    parse_past_time,
+    print_json,
+    print_status,
+    print_warnings,
+    waiting,
+)
 from runtime.errors import ConfigError
 from runtime.formatting import printable
 
@@ -60,8 +67,7 @@ def apply(
         if "plan" not in (shown := error.body):
             raise
     typer.echo("\n".join(map(printable, shown["plan"])))
-    for warning in shown["warnings"]:
-        print_status(f"Warning: {printable(warning)}")
+    print_warnings(shown["warnings"])
     if replay:
         print_replay(shown["replay"], replay)
     if dry_run:

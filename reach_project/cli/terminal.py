@@ -28,6 +28,11 @@ def print_status(message: str) -> None:
     typer.echo(message, err=True)
 
 
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print_status(f"Warning: {printable(warning)}")
+
+
 def waiting(message: str) -> AbstractContextManager[Any]:
     """Show a spinner, if a person is watching."""
     if not sys.stderr.isatty():

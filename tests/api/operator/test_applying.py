@@ -3,15 +3,11 @@
 from base64 import b64encode
 
 import pytest
-from django.contrib.auth.models import Group
 
-from accounts.groups import set_rights
-from accounts.team_rights import Right
 from acl.models import Agent
 from audit.models import Event
 from registry.models import Capability, Connector
 from runtime import yamltext
-from tests.harness import TESTER
 from tests.harness.operator import Operator
 from tests.harness.world import World
 
@@ -26,27 +22,6 @@ HOST_ENTRIES = [
     "hooks: [{name: NS_new, url: 'http://127.0.0.1:9', secret_env: A}]",
     "identity_providers: [{name: NS, issuer: 'https://a.test', client_id: a, secret_env: A}]",
 ]
-
-
-@pytest.fixture
-def operator(world):
-    return Operator(world.gateway, world.person("operators"), "read", "write")
-
-
-@pytest.fixture
-def manager(world):
-    person = world.person(world.name)
-    set_rights(Group.objects.get(name=world.name), {Right.MANAGE: [world.name]}, actor=TESTER)
-    return Operator(world.gateway, person)
-
-
-@pytest.fixture
-def apply(world):
-    def apply(who, text, **options):
-        files = [{"name": "m.yaml", "text": text.replace("NS", world.name)}]
-        return who.post("apply/", files=files, **options)
-
-    return apply
 
 
 def test_a_change_is_logged_with_the_person_and_the_token(apply, operator, world):

@@ -25,6 +25,8 @@ def test_a_key_is_shown_once_rotated_and_revoked(world, operator):
     operator.post("keys/rotate/", agent=world.name, overlap=0).raise_for_status()
     states = [one["state"] for one in operator.all("keys/", agent=world.name, limit=1)]
     assert states == ["expired", "revoked", "active"]
+    assert len(operator.post("keys/revoke-all/", agent=world.name).json()["revoked"]) == 2
+    assert {one["state"] for one in operator.all("keys/", agent=world.name)} == {"revoked"}
     for terms in ({"expires_at": later(days=-1)}, {"expires": later(days=1)}, {"agent": "nobody"}):
         assert operator.post("keys/", **{"agent": world.name} | terms).status_code == 400
 
@@ -124,9 +126,10 @@ def test_a_token_neither_approves_nor_confirms_its_own_persons_call(world):
     world.open_to_people()
     person = world.member("approvers")
     client, own = world.sign_in(person), Operator(world.gateway, person)
-    for name in (world.write(sensitive=True), world.write("mine", approval={"by": "user"})):
+    held, mine = world.write(sensitive=True), world.write("mine", approval={"by": "user"})
+    for name, status in (held, 403), (mine, 404):
         waiting = world.call(name, key=client)
-        assert own.post(f"tickets/{call_id(waiting)}/approve/").status_code == 403
+        assert own.post(f"tickets/{call_id(waiting)}/approve/").status_code == status
     assert world.sent == []
 
 
