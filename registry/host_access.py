@@ -19,8 +19,12 @@ WHO_HAS_IT = (
 )
 
 
+class NeedsHost(Forbidden):
+    """Its message is for the console. The API adds `WHO_HAS_IT`."""
+
+
 def check(stored: ConfigObject | None, model: type[ConfigObject], spec: Any) -> None:
-    """Raise `Forbidden` if saving `spec` over the stored object needs access to the host."""
+    """Raise `NeedsHost` if saving `spec` over the stored object needs access to the host."""
     if model is Connector:
         _check_connector(stored and stored.spec(), spec)
     elif model is Capability:
@@ -33,7 +37,7 @@ def _check_connector(before: Any, spec: ConnectorSpec) -> None:
     keys = (*connector_class(spec.type).config_type.model_fields, "type")
     uses_host = _uses_host(spec) or (before and _uses_host(before))
     if uses_host and (key := _first_changed(keys, before, spec)):
-        raise Forbidden(
+        raise NeedsHost(
             _(
                 "A connector that reads from the gateway's host or runs code there is set up and "
                 "aimed only by a manifest. In place of key_env, use a stored secret here."
@@ -51,7 +55,7 @@ def _check_capability(stored: ConfigObject | None, spec: Any) -> None:
     kind = next(connector_class(k) for k in connector_types() if type(spec) is capability_spec(k))
     keys = (*kind.operation_type.model_fields, "connector")
     if not kind.console_may_add and (key := _first_changed(keys, stored and stored.spec(), spec)):
-        raise Forbidden(_("Only a manifest says what code runs in the gateway."), (key,))
+        raise NeedsHost(_("Only a manifest says what code runs in the gateway."), (key,))
 
 
 def _check_variables(stored: Any, spec: Any, variables: dict[str, Any]) -> None:
@@ -63,7 +67,7 @@ def _check_variables(stored: Any, spec: Any, variables: dict[str, Any]) -> None:
     ):
         message = _("Its secrets come from the environment, so only a manifest can aim it.")
         key = next((key for key in ("issuer", "url") if hasattr(spec, key)), "server")
-        raise Forbidden(message, (key,))
+        raise NeedsHost(message, (key,))
 
 
 def _variables(entry: Mapping[str, Any]) -> dict[str, Any]:

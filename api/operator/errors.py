@@ -12,6 +12,7 @@ from rest_framework.response import Response
 from rest_framework.settings import api_settings
 
 from registry.actions import VersionConflict
+from registry.host_access import WHO_HAS_IT, NeedsHost
 from runtime.actors import Forbidden
 from runtime.errors import BackendUnavailable, ConfigError, ConfigErrors, Place
 
@@ -69,6 +70,8 @@ def error_reply(status: int, error: ConfigError, **more: Any) -> Response:
 def handle(error: Exception, _context: Any) -> Response | None:
     """DRF's exception handler. An error that it does not know becomes status 500."""
     match error:
+        case NeedsHost():
+            return error_reply(403, Forbidden(f"{error} {WHO_HAS_IT}", error.place))
         case ConfigError():
             status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
             return error_reply(status, error)

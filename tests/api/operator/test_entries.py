@@ -3,14 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from accounts.actors import TokenActor
 from accounts.providers.models import IdentityProvider
 from acl.models import Agent, Hook, HookSecret
 from audit.models import Event
-from gateway import actions
+from bench.installation import free_port
 from registry import entry_secrets
-from registry.models import Capability, Connector
-from runtime.actors import Forbidden
+from registry.models import Capability
 from runtime.models import Installation
 from tests.harness.operator import Operator
 from tests.harness.world import error
@@ -169,20 +167,30 @@ def test_a_hooks_secret_is_entered_and_never_read(world, operator):
 
 
 def test_the_host_is_used_only_by_a_superuser_and_only_with_the_setting(
-    world, admin, operator, settings
+    world, admin, operator, tmp_path
 ):
     auth = {"type": "bearer", "key_env": "UNSET_IN_TESTS"}
     entry = {"name": f"{world.name}_env", "base_url": world.upstream.url, "auth": auth}
-    assert admin.post("connectors/", **entry).status_code == 403
-    settings.REACH_API_HOST_ACCESS = True
-    with pytest.raises(Forbidden):
-        actions.save_entry(Connector, entry, actor=TokenActor(operator.row), version=0)
-    actions.save_entry(Connector, entry, actor=TokenActor(admin.row), version=0)
-    assert admin.patch(f"connectors/{entry['name']}/", description="Fine").status_code == 200
-    assert (
-        admin.patch(f"connectors/{entry['name']}/", base_url="http://127.0.0.1:1").status_code
-        == 403
-    )
+    path, elsewhere = f"connectors/{entry['name']}/", {"base_url": "http://127.0.0.1:1"}
+    refused = admin.post("connectors/", **entry)
+    assert (refused.status_code, "REACH_API_HOST_ACCESS" in refused.text) == (403, True)
+
+    with world.gateway.another_web(free_port(), {"REACH_API_HOST_ACCESS": "true"}) as allowing:
+        root, other = Operator(allowing, admin.person), Operator(allowing, operator.person)
+        assert other.post("connectors/", **entry).status_code == 403
+        assert root.post("connectors/", **entry).status_code == 201
+        assert other.patch(path, **elsewhere).status_code == 403
+
+        command = {"connector": "mcp", "command": ["touch", str(tmp_path / "ran")], "tool": "a"}
+        text = json.dumps({"tools": [{"name": f"{world.name}.run", **command}]})
+        reader, files = Operator(allowing, admin.person, "read"), [{"name": "m", "text": text}]
+        assert reader.post("apply/", files=files, dry_run=True).json()["steps"]
+        assert reader.post("check/", files=files).status_code == 200
+        assert not (tmp_path / "ran").exists()
+        assert root.get(f"capabilities/{world.name}.run/").status_code == 404
+
+    assert admin.patch(path, description="Fine").status_code == 200
+    assert admin.patch(path, **elsewhere).status_code == 403
 
 
 @pytest.mark.parametrize("scope", ["read", "write", "approve", "admin"])

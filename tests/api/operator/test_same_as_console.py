@@ -118,6 +118,7 @@ class Comparison:
     def __init__(self, gateway, visitor):
         self.visitor, self.operator = visitor, Operator(gateway, visitor.person)
         self.in_console, self.in_api = {}, {}
+        visitor.http.follow_redirects = False  # The page that follows a change is not needed.
 
     def lists(self, model):
         label = f"list {PATHS[model]}"
