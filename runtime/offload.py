@@ -147,6 +147,17 @@ def run_in_child(work: Callable[[], Result]) -> Result:
     return result
 
 
+def start_child(module: str, *arguments: str) -> subprocess.Popen[bytes]:
+    """Run a module with this process's import path, and with pipes for its input and output."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        start_new_session=True,  # Ctrl-C is for the parent, which finishes its calls first.
+    )
+
+
 def _exception(kind: type[Exception], args: Any, attributes: dict[str, Any]) -> Exception:
     """Pickle would call the constructor with `args`, which many exceptions do not take."""
     error = kind.__new__(kind, *args)
@@ -179,13 +190,7 @@ class _Child:
 
     def __init__(self) -> None:
         limits = json.dumps({name: getattr(settings, name) for name in _CHILD_SETTINGS})
-        self._process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-m", "runtime.offload_child", limits],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the parent, which finishes its calls first.
-        )
+        self._process: Any = start_child("runtime.offload_child", limits)
 
     def exchange(self, work: Callable[[], object]) -> Any:
         """Pickle writes and reads a pipe in frames of 64 KiB, and gives up the GIL for each."""

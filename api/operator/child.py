@@ -4,9 +4,7 @@ The children of `runtime/offload.py` do not suit them: those have no database, a
 The child imports this module before Django is set up, so it imports no models at the top.
 """
 
-import os
 import pickle
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -14,6 +12,8 @@ from typing import TYPE_CHECKING
 
 import django
 from django.db import connection
+
+from runtime.offload import start_child
 
 if TYPE_CHECKING:
     from rest_framework.response import Response
@@ -26,15 +26,11 @@ def respond(work: Callable[[], "Response"]) -> "Response":
     from rest_framework.response import Response
 
     connection.close()  # No connection is held while waiting.
-    with _places:
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", __name__],
-            input=pickle.dumps(work),
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            check=True,
-        )
-    return Response(*pickle.loads(child.stdout))
+    with _places, start_child(__name__) as child:
+        reply, _errors = child.communicate(pickle.dumps(work))
+    if child.returncode:
+        raise ChildProcessError(f"The child process ended with status {child.returncode}.")
+    return Response(*pickle.loads(reply))
 
 
 def main() -> None:
