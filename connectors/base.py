@@ -194,10 +194,6 @@ class SendError(Exception):
         # The OAuth scopes that the upstream demanded, if it refused the token as too narrow.
         self.required_scope = ""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """It may come from a child process, and each subclass takes arguments of its own."""
-        return Exception.__new__, (type(self), *self.args), vars(self)
-
 
 class NotSent(SendError):
     """The request was certainly not sent."""

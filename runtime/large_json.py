@@ -20,7 +20,6 @@ LARGE_BYTES = 128 * 1024
 # Up to this size a thread is enough, since one call into C then takes only milliseconds.
 _MAX_THREAD_BYTES = 1024 * 1024
 
-_FEW_VALUES = 20_000
 # About how long a sample is. That is far more than the audit log keeps of it.
 _SAMPLE_CHARS, _SAMPLE_STRING_CHARS, _SAMPLE_WIDTH, _CHARS_A_VALUE = 10_000, 1000, 500, 8
 
@@ -72,7 +71,7 @@ def call_and_pack(work: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _has_few_values(value: Any) -> bool:
-    return jsontext.within(value, depth=_FEW_VALUES, count=_FEW_VALUES)
+    return jsontext.within(value, depth=offload.MANY_VALUES, count=offload.MANY_VALUES)
 
 
 def _sample(whole: Any) -> Any:

@@ -18,12 +18,12 @@ from psycopg.errors import ReadOnlySqlTransaction
 
 from runtime import jsontext, resources
 from runtime.batching import Batcher, Item, Result
+from runtime.byte_budget import SMALL_BYTES
 from runtime.errors import BackendUnavailable
 
 Cursor = psycopg.AsyncCursor[tuple[Any, ...]]
 
 TIMEOUT_S = 8
-LARGE_ROW_BYTES = 64 * 1024
 _LARGE_ROWS = "large rows"
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def batched_by_size(
         def batcher(is_large: bool) -> Batcher[Any, Any]:
             return Batcher(partial(handle, connection(_LARGE_ROWS if is_large else purpose)), size)
 
-        return lambda item: resources.get(batcher, size(item) > LARGE_ROW_BYTES)(item)
+        return lambda item: resources.get(batcher, size(item) > SMALL_BYTES)(item)
 
     return decorate
 
