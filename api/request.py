@@ -53,6 +53,7 @@ class LazyRequest(ASGIRequest):
                 await self._read_past(limit)
         except TimeoutError:
             raise Refusal(Code.BAD_REQUEST, "The body arrived too slowly.") from None
+        byte_budget.requests().reduce_to(len(self._body))  # Its length may not have been declared.
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while self.has_more_body:

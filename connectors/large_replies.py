@@ -34,6 +34,7 @@ _disk_threads = offload.FairPool("spool", size=4, share=1)
 class Attempt(NamedTuple):
     agent: int
     timeout: asyncio.Timeout
+    task: asyncio.Task[Any] | None
 
 
 # The attempts that the current task reads replies for. The reader of an MCP session has several.
@@ -89,7 +90,7 @@ class Spool:
 
 
 def begin_attempt(agent: int, timeout: asyncio.Timeout) -> None:
-    attempts.set([Attempt(agent, timeout)])
+    attempts.set([Attempt(agent, timeout, asyncio.current_task())])
 
 
 def current_agent() -> int | None:
@@ -143,14 +144,15 @@ async def in_thread(size: int, work: Callable[..., Result], *arguments: Any) -> 
 
 async def _hold(size: int) -> int | None:
     """Wait for room in the budget. Returns the agent whose share was used."""
-    await byte_budget.replies().hold(size, agent := current_agent())
+    agent, served = current_agent(), attempts.get()
+    await byte_budget.replies().hold(size, agent, lambda: (attempt.task for attempt in served))
     return agent
 
 
 @contextmanager
 def _timeouts_paused() -> Iterator[None]:
     loop, seconds_left = asyncio.get_running_loop(), {}
-    for _, timeout in attempts.get():
+    for _, timeout, _ in attempts.get():
         if (when := timeout.when()) is not None:
             with suppress(RuntimeError):  # Its attempt has ended.
                 timeout.reschedule(None)

@@ -6,7 +6,7 @@ could hold all of it with their requests.
 
 import asyncio
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,12 +17,15 @@ from runtime import resources
 # Work on this many bytes or fewer is not counted, and never waits.
 SMALL_BYTES = 64 * 1024
 
+Tasks = Callable[[], Iterable[asyncio.Task[Any] | None]]
+
 
 @dataclass(eq=False)
 class _Claim:
     task: asyncio.Task[Any]
     agent: Hashable
     size: int
+    dependents: Tasks
     granted: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
 
@@ -30,7 +33,8 @@ class ByteBudget:
     """Bytes belong to the asyncio task that took them, until it ends or calls `release`.
 
     An agent takes at most half, unless that is a single piece of work. Among those that wait, the
-    agent that holds least goes first, and work that fits passes work that does not.
+    agent that holds least goes first, and work that fits passes work that does not. But while an
+    agent that holds nothing waits, the others get no more.
     """
 
     def __init__(self, total: int) -> None:
@@ -39,31 +43,45 @@ class ByteBudget:
         self._by_agent: Counter[Hashable] = Counter()
         self._waiting: list[_Claim] = []
 
-    async def hold(self, size: int, agent: Hashable) -> None:
-        """Wait until the current task may work on `size` bytes in all."""
+    async def hold(self, size: int, agent: Hashable, dependents: Tasks = tuple) -> None:
+        """Wait until the current task may work on `size` bytes in all.
+
+        `dependents` gives the tasks that wait for this one. If one of them holds bytes, this one
+        does not wait, or neither could go on. Call `grant` when one is added.
+        """
         if size <= SMALL_BYTES:
             return
         task = asyncio.current_task()
         assert task
         if claim := self._held.get(task):
             # It does not wait again, since tasks that hold and wait could wait for each other.
-            self._by_agent[claim.agent] += max(0, size - claim.size)
-            claim.size = max(size, claim.size)
+            self._resize(claim, max(size, claim.size))
             return
-        self._waiting.append(claim := _Claim(task, agent, size))
-        self._grant()
+        self._waiting.append(claim := _Claim(task, agent, size, dependents))
+        self.grant()
         try:
             await claim.granted
         finally:
             if claim in self._waiting:
                 self._waiting.remove(claim)
+                self.grant()
+
+    def reduce_to(self, size: int) -> None:
+        """Give back what the current task holds beyond `size`."""
+        if claim := self._held.get(asyncio.current_task()):  # type: ignore[arg-type]
+            self._resize(claim, min(size, claim.size))
+            self.grant()
+
+    def is_held(self) -> bool:
+        """Whether the current task holds bytes."""
+        return asyncio.current_task() in self._held
 
     def release(self, task: asyncio.Task[Any] | None = None) -> None:
         """Give back what a task holds. By default, that is the current task."""
         if self._held and (claim := self._held.pop(task or asyncio.current_task(), None)):  # type: ignore[arg-type]
             claim.task.remove_done_callback(self.release)
             self._by_agent -= {claim.agent: claim.size}
-            self._grant()
+            self.grant()
 
     def hand_over(self, task: asyncio.Task[Any]) -> None:
         """Pass what the current task holds to a task that goes on with its work."""
@@ -72,22 +90,31 @@ class ByteBudget:
             claim.task, self._held[task] = task, claim
             task.add_done_callback(self.release)
 
-    def _grant(self) -> None:
-        while fitting := [claim for claim in self._waiting if self._fits(claim)]:
-            claim = min(fitting, key=lambda one: self._by_agent[one.agent])
+    def grant(self) -> None:
+        """Start the waiting work that may start."""
+        while ready := self._ready():
+            claim = min(ready, key=lambda one: self._by_agent[one.agent])
             self._waiting.remove(claim)
             self._held[claim.task] = claim
             self._by_agent[claim.agent] += claim.size
             claim.task.add_done_callback(self.release)
             claim.granted.set_result(None)
 
+    def _ready(self) -> list[_Claim]:
+        waiting = [claim for claim in self._waiting if not claim.granted.cancelled()]
+        needed = [one for one in waiting if any(task in self._held for task in one.dependents())]
+        first = [claim for claim in waiting if not self._by_agent[claim.agent]]
+        return needed or list(filter(self._fits, first or waiting))
+
     def _fits(self, claim: _Claim) -> bool:
         used, own = self._by_agent.total(), self._by_agent[claim.agent]
-        return (
-            not claim.granted.cancelled()
-            and (not used or used + claim.size <= self._total)
-            and (not own or own + claim.size <= self._total / 2)
+        return (not used or used + claim.size <= self._total) and (
+            not own or own + claim.size <= self._total / 2
         )
+
+    def _resize(self, claim: _Claim, size: int) -> None:
+        self._by_agent[claim.agent] += size - claim.size
+        claim.size = size
 
 
 def requests() -> ByteBudget:

@@ -84,6 +84,7 @@ class Router:
         key = str(request["id"])
         pending = self._pending[key] = Pending(request, options)
         self._attempts += (attempts := list(large_replies.attempts.get()))
+        byte_budget.replies().grant()  # The reader may be waiting for bytes that this task holds.
         try:
             yield pending
         finally:

@@ -88,3 +88,17 @@ def test_a_task_that_holds_bytes_grows_without_waiting(budget):
         assert await started(late) == [True]
 
     asyncio.run(run())
+
+
+def test_busy_agents_do_not_keep_passing_an_agent_that_holds_nothing(budget):
+    async def run():
+        busy = [Work(budget, 2 * MB, agent) for agent in "aabbaabb"]
+        await started(*busy)
+        large = Work(budget, 5 * MB, "c")
+        await started(large)
+        for work in (busy[0], busy[2]):
+            work.end()
+            await started(work)
+        assert await started(large) == [True]
+
+    asyncio.run(run())
