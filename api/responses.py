@@ -8,8 +8,6 @@ from contextlib import aclosing, suppress
 from io import BytesIO
 from typing import IO, Any
 
-from django.http import HttpResponse
-
 from api.request import Receive, Send, wait_for_disconnect
 from runtime import byte_budget
 
@@ -28,25 +26,33 @@ async def send_response(response: Any, receive: Receive, send: Send) -> None:
     elif size <= PIECE_BYTES:
         await send({"type": "http.response.body", "body": response.content})
     else:
-        await _send_large(response, send)
+        file, response.content = await _as_file(response.content), b""
+        await _send_file(file, send)
+        await send({"type": "http.response.body"})
 
 
 async def _send_chunks(chunks: AsyncGenerator[bytes], send: Send) -> None:
     async with aclosing(chunks):
         async for chunk in chunks:
-            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            if len(chunk) <= PIECE_BYTES:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            else:
+                file, chunk = await _as_file(chunk), b""
+                await _send_file(file, send)
         await send({"type": "http.response.body"})
 
 
-async def _send_large(response: HttpResponse, send: Send) -> None:
-    """It waits on the disk, so that a client that reads slowly holds no memory."""
-    if file := await asyncio.to_thread(_spool, response.content):
-        response.content = b""
-        byte_budget.release_all()
-    with file or BytesIO(response.content) as content:
-        while piece := await asyncio.to_thread(content.read, PIECE_BYTES):
+async def _send_file(file: IO[bytes], send: Send) -> None:
+    with file:
+        while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
             await send({"type": "http.response.body", "body": piece, "more_body": True})
-    await send({"type": "http.response.body"})
+
+
+async def _as_file(content: bytes) -> IO[bytes]:
+    """Large content waits on the disk, so that a client that reads slowly holds no memory."""
+    if file := await asyncio.to_thread(_spool, content):
+        byte_budget.release_all()
+    return file or BytesIO(content)
 
 
 def _spool(content: bytes) -> IO[bytes] | None:

@@ -34,6 +34,7 @@ async def respond(stream: Stream, call: Coroutine[Any, Any, Outcome]) -> Streami
             log.exception("A streamed call failed")
             outcome = outcomes.unknown("the gateway failed while handling it")
         await stream.put(outcome)
+        await stream.wait_if_large()
 
     background.spawn(run())  # The call goes on even if the caller leaves.
     first = await _next(stream)
@@ -51,7 +52,9 @@ async def _events(stream: Stream, item: Any) -> AsyncIterator[bytes]:
         while not isinstance(item, Outcome):
             yield KEEP_ALIVE if item is ... else event(b"chunk", jsontext.dumps(item))
             item = await _next(stream)
-        yield event(b"result", jsontext.dumps(item))
+        # No reference is kept, so that a large result is freed once it is on the disk.
+        unsent, item = [event(b"result", jsontext.dumps(item))], None
+        yield unsent.pop()
     finally:
         stream.leave()
 

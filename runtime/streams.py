@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from runtime import byte_budget
+
 # So an upstream is read no faster than the caller reads.
 _BUFFERED = 8
 
@@ -37,7 +39,14 @@ class Stream:
             await self._chunks.put(chunk)
 
     async def get(self) -> Any:
-        return await self._chunks.get()
+        chunk = await self._chunks.get()
+        self._chunks.task_done()
+        return chunk
+
+    async def wait_if_large(self) -> None:
+        """Keep a large chunk's room in the budget until the caller has taken that chunk."""
+        if byte_budget.replies().is_held() and not self.left:
+            await self._chunks.join()
 
     async def ask(self, params: dict[str, Any]) -> dict[str, Any] | None:
         self._questions.append(question := Question(params))
@@ -53,6 +62,7 @@ class Stream:
         self.left = True
         while not self._chunks.empty():
             self._chunks.get_nowait()
+            self._chunks.task_done()
         for question in self._questions:
             question.resolve(None)
         if self.abort:

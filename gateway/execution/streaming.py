@@ -69,6 +69,7 @@ async def relay(
     async def emit(chunk: Any) -> None:
         chunks.add(redact.chunk(chunk))
         await flush()
+        await stream.wait_if_large()
 
     # `result` and `evidence` need the whole reply.
     may_leave = not handling.needs_whole_result(call)
