@@ -9,7 +9,7 @@ from functools import partial
 from gateway import outcomes, snapshot
 from gateway.calls import leases, restore_detection, runner, store, transitions, waiting
 from gateway.checks import labels
-from gateway.execution.circuit_breaker import Permit, guard_of
+from gateway.execution.circuit_breaker import Permit, guard_of, share_of
 from gateway.hooks import call_stage
 from gateway.invocation import Invocation
 from gateway.models import Call
@@ -29,14 +29,14 @@ _SLOW_S, _SLOT_WAIT_S = 0.25, 10
 class Dispatcher:
     def __init__(self, on_room: Callable[[], None], on_callback: Callable[[], None]) -> None:
         self._on_room, self._on_callback = on_room, on_callback
-        self._in_flight = 0
+        self._in_flight: Counter[str] = Counter()
         # By connector and agent, the calls that are claimed and will soon ask for a permit.
         # Otherwise more would be claimed than can be sent, and their hooks asked many times.
         self._preparing: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     async def dispatch(self) -> bool:
         """Start what there is room for. True if that was anything."""
-        most = min(CLAIM, MAX_IN_FLIGHT - self._in_flight)
+        most = min(CLAIM, MAX_IN_FLIGHT - self._in_flight.total())
         if not most:
             return False
         rooms = self._rooms(await snapshot.current())
@@ -53,13 +53,16 @@ class Dispatcher:
                 runner.commit_eventually(transitions.to_queue(stored))
             raise
         for stored in calls:
-            self._in_flight += 1
+            self._in_flight[stored.agent_name] += 1
             self._count(stored, 1)
             background.spawn(self._run(config, stored))
         return True
 
     def _rooms(self, config: Snapshot) -> Iterator[tuple[str, int]]:
-        """The free slots of each connector, and of each agent that is using it."""
+        """The free slots of each agent, of each connector, and of each agent that is using it."""
+        free = MAX_IN_FLIGHT - self._in_flight.total()
+        for agent, held in self._in_flight.items():
+            yield f"{agent} ", share_of(free, held)
         for connector in config.catalogue.connectors.values():
             guard, preparing = guard_of(connector), self._preparing[connector.name]
             yield connector.name, guard.free_slots() - preparing.total()
@@ -72,7 +75,7 @@ class Dispatcher:
                 if call := await self._prepare_in_turn(config, stored):
                     await _send(call, stored)
         finally:
-            self._in_flight -= 1
+            self._in_flight -= {stored.agent_name: 1}
             self._on_room()
             if stored.wants_callback:
                 self._on_callback()

@@ -97,19 +97,18 @@ _MOVE = f"""
     )
     SELECT id::text FROM moved
 """
-_SHARE = "agent_name || ' ' || connector"
+_ROOM_KEYS = "ARRAY[connector, agent_name || ' ', agent_name || ' ' || connector]"
 _CLAIM = f"""
     WITH room AS (
         SELECT key, value::int AS calls FROM json_each_text(%s)
     ), next AS (
-        SELECT id, connector, {_SHARE} AS share, priority, due_at FROM gateway_call
+        SELECT id, {_ROOM_KEYS} AS keys, priority, due_at FROM gateway_call
         WHERE state = 'queued' AND due_at <= now() AND start_by > now()
-            AND connector <> ALL(ARRAY(SELECT key FROM room WHERE calls = 0))
-            AND {_SHARE} <> ALL(ARRAY(SELECT key FROM room WHERE calls = 0))
+            AND NOT {_ROOM_KEYS} && ARRAY(SELECT key FROM room WHERE calls = 0)
         ORDER BY priority, due_at LIMIT %s FOR UPDATE SKIP LOCKED
     ), placed AS (
         SELECT id, key, row_number() OVER (PARTITION BY key ORDER BY priority, due_at)
-        FROM next, unnest(ARRAY[connector, share]) AS key
+        FROM next, unnest(keys) AS key
     )
     UPDATE gateway_call AS call
     SET state = 'running', claims = claims + 1, due_at = now() + interval '{LEASE_S} s'
@@ -194,7 +193,7 @@ def commit_blocking(*moves: Move) -> set[str]:
 async def claim(most: int, free_slots: Mapping[str, int]) -> list[Call]:
     """Start the most urgent queued calls, and no more than there is room for.
 
-    A key of `free_slots` is a connector's name, alone or after an agent's name and a space.
+    A key of `free_slots` is an agent's name and a space, a connector's name, or both.
     """
     rows = await postgres.connection("claims").rows(_CLAIM, postgres.json_batch(free_slots), most)
     return sorted(map(store.from_row, rows), key=attrgetter("priority", "created_at"))

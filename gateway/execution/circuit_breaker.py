@@ -37,6 +37,11 @@ _REPORT_EVERY_S = 1
 log = logging.getLogger(__name__)
 
 
+def share_of(free: int, held: int) -> int:
+    """How many of the free slots an agent may take, if it already holds `held`."""
+    return max(0, math.ceil((SHARE_FACTOR * free - held) / (SHARE_FACTOR + 1)))
+
+
 class ConnectorGuard:
     def __init__(self, connector: CompiledConnector) -> None:
         # A weak reference, so that the guard is dropped together with a replaced connector.
@@ -69,7 +74,7 @@ class ConnectorGuard:
         free, held = self.free_slots(), self.held.get(agent, 0)
         if held and monotonic() < self._starved_at + CONTENDED_S:
             free -= 1
-        return max(0, math.ceil((SHARE_FACTOR * free - held) / (SHARE_FACTOR + 1)))
+        return share_of(free, held)
 
     def acquire(self, agent: str) -> "Permit | None":
         if not self.free_slots_for(agent):

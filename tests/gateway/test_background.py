@@ -9,9 +9,11 @@ from standardwebhooks import Webhook
 
 from acl.callers import callback_secret
 from approvals.models import Ticket
+from gateway.calls import transitions
 from gateway.calls.jobs import delete_old_calls
 from gateway.models import Call
 from tests.harness import RESET, Reply, Upstream, eventually
+from tests.harness.event_loop import in_event_loop
 from tests.harness.world import call_id, error
 
 LATER = {"expects_response": False}
@@ -83,6 +85,26 @@ def test_one_worker_keeps_hundreds_of_slow_calls_in_flight(world, hold):
     eventually(lambda: len(world.sent) == 300)
     hold.set()
     assert world.follow(accepted[-1])["code"] == 0
+
+
+def test_no_more_of_an_agents_calls_are_claimed_than_it_has_room_for(world, hold):
+    world.connector(max_concurrency=1)  # The first call fills it, so the worker leaves the rest.
+    name, other = world.write(), world.other_key()
+    world.call(name, **LATER)
+    eventually(lambda: world.sent)
+    for number, key in enumerate([None] * 4 + [other]):
+        world.call(name, {"n": number}, key=key, **LATER)
+
+    @in_event_loop
+    async def claim():
+        claimed = await transitions.claim(100, {f"{world.name} ": 2})
+        claimed += await transitions.claim(100, {f"{world.name} ": 0})
+        for stored in claimed:
+            await transitions.commit(transitions.to_queue(stored))
+        agents = [one.agent_name for one in claimed if one.capability == name]
+        assert agents == [world.name, world.name, f"{world.name}_other"]
+
+    claim()
 
 
 def test_a_callback_is_signed_and_retried_until_it_is_taken(world):
