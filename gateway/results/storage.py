@@ -42,10 +42,11 @@ class FileTooLarge(Exception):
 
 
 def new_blob(owner: Owner, name: str, content_type: str) -> Blob:
+    name = "".join(filter(str.isprintable, name.replace("\\", "/").rpartition("/")[2]))[:200]
     return Blob(
         id=secrets.token_hex(16),
         **owner.columns(),
-        name="".join(filter(str.isprintable, name.replace("\\", "/").rpartition("/")[2]))[:200],
+        name="file" if name in ("", ".", "..") else name,
         content_type="".join(filter(str.isprintable, content_type))[:200],
         size=0,
         expires_at=timezone.now() + LIFETIME,

@@ -85,6 +85,11 @@ def test_a_result_is_stored_encrypted_and_deleted_when_it_expires(world, ref):
     assert not path.exists()
 
 
+@pytest.mark.parametrize("name", ["..", "a/..", "a/", ".\t."])
+def test_a_name_that_stands_for_a_folder_is_replaced(world, name):
+    assert upload(world, content=PDF, params={"name": name})["data"]["name"] == "file"
+
+
 @pytest.mark.parametrize(
     "options",
     [
