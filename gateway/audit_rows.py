@@ -25,7 +25,8 @@ def of_request(call: Invocation) -> Row:
     caller, checks, named = call.caller, call.checks, call.checks.named
     restrictions, is_valid = caller.restrictions, checks.arguments is not None
     arguments = checks.arguments if is_valid else call.request.arguments
-    encoded = call.encoded_arguments if is_valid else jsontext.sorted_dumps(arguments)
+    known = call.encoded_arguments if is_valid else call.encoded_request
+    encoded = known or jsontext.sorted_dumps(arguments)
     row = {
         "timestamp": datetime.fromtimestamp(call.started, UTC),
         "call_id": call.call_id,

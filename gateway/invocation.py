@@ -139,6 +139,8 @@ class Invocation:
     kept_files: tuple[str, ...] = ()
     # What its connector set as `Outbound.is_chunks`.
     result_is_chunks: bool | None = None
+    # The request's arguments as JSON with sorted keys, if they have many values.
+    encoded_request: bytes | None = None
     _encoded_arguments: bytes | None = None
 
     @classmethod
@@ -183,12 +185,16 @@ class Invocation:
         return self._encoded_arguments
 
     async def encode_many_arguments(self) -> None:
-        """Fill `encoded_arguments` in a child process, since sorting many keys keeps the GIL."""
-        if offload.has_many_values(encoded := jsontext.dumps(self.arguments)):
-            agent = self.caller.agent.id
-            self._encoded_arguments = await offload.in_process(
-                agent, preparation.sort_keys, encoded
-            )
+        """Encode them in a child process, since sorting many keys keeps the GIL."""
+
+        async def encoded(arguments: Any) -> bytes | None:
+            if not offload.has_many_values(text := jsontext.dumps(arguments)):
+                return None
+            return await offload.in_process(self.caller.agent.id, preparation.sort_keys, text)
+
+        self._encoded_arguments = await encoded(self.checks.arguments)
+        if self.checks.arguments is None or self.request.message_id:
+            self.encoded_request = await encoded(self.request.arguments)
 
     @property
     def redact(self) -> Redactor:

@@ -91,7 +91,7 @@ async def _admit(call: Invocation) -> Outcome | None:
     if uses_labels:
         call.labels = await labels.of_caller(call.snapshot, call.caller, call.session_id)
     call.checks = await sequence.run_without_blocking(call)
-    if call.request.is_large and not call.checks.failure:
+    if call.request.is_large:
         await call.encode_many_arguments()
     if uses_labels and not call.checks.failure:
         await files_for(call)  # The files in its arguments add their labels to the session.

@@ -81,6 +81,8 @@ def _group_by_location(
     placed: defaultdict[str, list[Field]] = defaultdict(list)
     send, whole = operation.send, operation.body_from
     for name, value in arguments.items():
+        if default_location == "query" and len(placed.get("query", ())) > fields.MAX_VALUES:
+            break  # `_check_sizes` refuses it, whatever the rest holds.
         if not value and isinstance(value, list):
             _check_empty_list(operation, name, default_location)
         if placement := send.get(name):

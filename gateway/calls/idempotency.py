@@ -107,7 +107,8 @@ def message_key(call: Invocation) -> str | None:
 
 def request_digest(call: Invocation) -> str:
     """A digest of the request as it came, which stays the same when the schema changes."""
-    return _digest(call, call.capability, jsontext.sorted_dumps(call.request.arguments or {}))
+    encoded = call.encoded_request or jsontext.sorted_dumps(call.request.arguments or {})
+    return _digest(call, call.capability, encoded)
 
 
 def fingerprint(call: Invocation) -> str | None:

@@ -44,6 +44,15 @@ def test_arguments_with_many_values_are_repaired_and_validated(world):
     assert not sent["result"]["isError"]
 
 
+def test_many_keys_are_the_same_message_in_any_order_and_too_many_for_a_query(world):
+    keys, name = [(f"k{number}", 1) for number in range(25_000)], world.write()
+    world.call(name, dict(keys), message_id="m")
+    assert world.call(name, dict(keys[::-1]), message_id="m")["metadata"]["replayed"]
+    assert error(world.call(name, dict(keys[1:]), message_id="m")) == "IDEMPOTENCY_MISMATCH"
+    assert "20000 values" in world.call(world.read(), dict(keys))["message"]
+    assert len(world.sent) == 1
+
+
 @pytest.mark.parametrize(
     ("tail", "code"),
     [
