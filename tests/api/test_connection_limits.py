@@ -24,6 +24,8 @@ IDLE_S = 1
 def strict(gateway):
     """Another web process of the shared installation, with a short timeout and a small budget."""
     limits = {"REACH_IDLE_TIMEOUT_S": str(IDLE_S), "REACH_MAX_BYTES_IN_FLIGHT": "5000000"}
+    # Otherwise glibc keeps some freed memory for each thread, which would look like a leak.
+    limits["MALLOC_MMAP_THRESHOLD_"] = str(1024 * KIB)
     with gateway.another_web(free_port(), limits) as other:
         yield other
 
@@ -126,7 +128,7 @@ def test_a_slow_upstream_or_a_pause_between_requests_is_no_stall(world, connect)
     resting.sendall(b"x" * 500 * KIB)
     assert status(waiting) == 200
     resting.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
-    assert b" 200 OK" in resting.recv(KIB) + resting.recv(KIB)
+    assert any(b" 200 OK" in resting.recv(KIB) for _ in range(2))
 
 
 def test_failed_logins_from_one_address_are_slowed_whatever_their_names(world, gateway):
@@ -160,11 +162,12 @@ def test_strangers_share_a_few_database_connections(gateway, connect):
     assert [status(client) for client in clients] == [200] * 30
 
 
-def test_unread_replies_hold_no_memory_and_are_dropped(world, strict, connect):
+@pytest.mark.parametrize("accept", ["application/json", "text/event-stream"])
+def test_unread_replies_hold_no_memory_and_are_dropped(world, strict, connect, accept):
     world.upstream.reply(Reply(json="x" * 20_000_000))
     name, before, clients = world.read(), resident_mb(strict.web.pid), []
     for _ in range(8):
-        clients.append(client := connect(*call(world, name)))
+        clients.append(client := connect(*call(world, name, 0, f"Accept: {accept}")))
         assert status(client) == 200
     eventually(lambda: resident_mb(strict.web.pid) < before + 80, IDLE_S / 2)
     time.sleep(2 * IDLE_S)
@@ -182,6 +185,20 @@ def test_large_requests_take_turns_and_leave_room_for_others(world, strict, conn
     assert error(world.call(name, {"text": "y" * 400 * KIB})) == "BUSY"
     hold.set()
     assert status(first) == 200
+
+
+def test_a_request_of_unknown_length_keeps_only_the_room_that_it_needs(world, hold):
+    name = world.write()
+
+    def pieces(number):
+        yield call(world, name, 100 * KIB + number)[1]
+        time.sleep(0.1)  # So the gateway asks for room before it knows the length.
+
+    with ThreadPoolExecutor() as threads:
+        sent = threads.map(lambda n: world.request("POST", "/reach", content=pieces(n)), range(3))
+        eventually(lambda: len(world.sent) == 3, 3)
+        hold.set()
+    assert [one.status_code for one in sent] == [200] * 3
 
 
 @pytest.mark.parametrize("background", [False, True])

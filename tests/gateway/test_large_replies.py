@@ -6,17 +6,23 @@ import json
 import threading
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
 from connectors import large_replies
+from connectors.base import Outbound
+from connectors.mcp.operations import McpOperation
 from gateway.calls.actions import resolve
+from gateway.calls.jobs import delete_old_calls
 from gateway.models import Blob, Call, OutcomeFrame, SessionLabel
 from registry.actions import set_secret
 from runtime import byte_budget, resources
-from tests.connectors.test_mcp_transports import printing
+from tests.connectors.test_mcp_connector import Kept, directly
+from tests.connectors.test_mcp_transports import NOISY, printing
 from tests.gateway.test_hooks import ALLOW, add_hook, says, service  # noqa: F401
-from tests.harness import TESTER, Reply, eventually, mcp_endpoint
+from tests.harness import TESTER, Reply, Upstream, eventually, mcp_endpoint
 from tests.harness import mcp as scripted
 from tests.harness.event_loop import in_event_loop
 from tests.harness.world import call_id, error
@@ -121,6 +127,48 @@ def test_each_format_is_read_when_it_is_large(world, kind, body, data):
     assert world.call(world.read())["data"] == data
 
 
+@pytest.mark.parametrize(
+    ("kind", "form"), [("application/x-ndjson", "%s\n"), ("text/event-stream", "data: %s\n\n")]
+)
+def test_a_stream_is_read_in_a_child_process(world, kind, form):
+    chunks = rows(12_000)["rows"]
+    body = "".join(form % json.dumps(chunk) for chunk in chunks)
+    world.upstream.reply(Reply(body=body, headers={"Content-Type": kind}))
+    assert world.call(world.write())["data"] == chunks
+
+
+def test_a_call_that_holds_a_large_reply_can_use_the_same_server_again(monkeypatch):
+    """A write does so for its `confirm` check. The server's one reader must not wait for it."""
+    monkeypatch.setattr(byte_budget, "_replies", lambda: byte_budget.ByteBudget(400_000))
+    reply = '{"jsonrpc":"2.0","id":ID,"result":{"structuredContent":"%s"}}\n'
+
+    async def ask(sender, size):
+        async with asyncio.timeout(5) as timeout:
+            large_replies.begin_attempt(1, timeout)
+            outbound = Outbound("call", {"prints": [reply % ("x" * size)]}, True, 5, Kept())
+            return await sender.send(McpOperation(tool="ping"), outbound)
+
+    async def write_and_confirm(sender):
+        await ask(sender, 200_000)
+        other = asyncio.create_task(ask(sender, 200_000))
+        await asyncio.sleep(0.3)
+        assert not other.done()
+        assert await ask(sender, 1) == "x"
+        assert len((await ask(sender, 200_000)).text) == len((await other).text) == 200_002
+
+    directly(lambda sender: asyncio.wait_for(write_and_confirm(sender), 8), command=NOISY)
+
+
+def test_large_chunks_are_streamed_whole_and_in_order(world):
+    chunks = [str(number) * size for number, size in enumerate([2**21, 1, 200_000, 2**21], 1)]
+    body = "".join(f'data: "{chunk}"\n\n' for chunk in chunks)
+    world.upstream.reply(Reply(body=body, headers=scripted.EVENTS))
+    asked, accept = {"reach_name": world.read()}, {"Accept": "text/event-stream"}
+    lines = world.request("POST", "/reach", json=asked, headers=accept).text.splitlines()
+    *got, result = (json.loads(line[6:]) for line in lines if line.startswith("data: "))
+    assert (got, result["status"]) == (chunks, "ok")
+
+
 def test_a_large_reply_that_is_not_valid_is_refused(world):
     headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
     for body, said in ((b"[" * 100 + b"]" * 100, "nested"), (b"[1,", "cut short")):
@@ -154,6 +202,30 @@ def test_a_new_rule_applies_to_a_summarised_result_that_is_polled_again(world):
     world.rule("_hide", match=f"{world.name}.*", redact=["email"])
     reference = world.follow(first)["metadata"]["result_ref"]
     assert world.get(f"/results/{reference}", path="last").json()["data"] == "[redacted]"
+
+
+@either_size
+@pytest.mark.parametrize("evidence", ["rows", "receipt"])
+def test_a_callback_and_a_repeat_are_redacted_as_a_poll_is(world, count, evidence):
+    world.rule("_hide", match=f"{world.name}.*", redact=["email"])
+    world.upstream.reply(Reply(json=rows(count, last="ann@example.com")))
+    name, asking = world.write(evidence=evidence, mode="async"), {"metadata": {"session_id": "s"}}
+    with Upstream() as agent_side:
+        world.agent(callback_url=agent_side.url)
+        polled = world.follow(world.call(name, **asking))
+        eventually(lambda: agent_side.requests)
+    for reply in (polled, agent_side.requests[0].json, world.call(name, **asking)):
+        details = reply.get("error", {}).get("details", {})
+        data = details.get("result") or details.get("first_call", reply)["data"]
+        assert data == rows(count, last="[redacted]")
+
+
+def test_a_large_result_is_deleted_with_its_call(world):
+    world.upstream.reply(Reply(json=rows(2000)))
+    made, long_ago = call_id(world.call(world.write())), timezone.now() - timedelta(days=4000)
+    Call.objects.filter(pk=made).update(created_at=long_ago, finished_at=long_ago)
+    delete_old_calls()
+    assert not OutcomeFrame.objects.filter(call=made)
 
 
 def test_a_duplicate_shows_the_first_calls_large_result(world):
