@@ -43,6 +43,7 @@ class ScriptedConnector:
         entry = {"name": "shop.do", "connector": "shop", "endpoint": "/", "effect": effect}
         spec = capability_spec("http").parse(entry | {"retry": {"backoff_base_ms": 1}} | settings)
         tool = SimpleNamespace(name=spec.name, spec=spec, effect=effect, connector=self)
+        tool.output_check = None
         snapshot, caller = SimpleNamespace(hooks={}), Caller(SimpleNamespace(id=1), "key")
         call = Invocation(snapshot, caller, Request("reach", stream=stream), frozenset())
         call.checks = CheckResult(tool=tool, arguments={})
