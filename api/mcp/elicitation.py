@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -102,9 +101,7 @@ async def wait_for_account(mcp: McpRequest) -> bool:
     assert isinstance(mcp.http, LazyRequest)
     deadline = monotonic() + HOLD_S
     while monotonic() < deadline and not background.stopping.is_set():
-        # The body has ended, so this read only raises if the client leaves. No call is then made.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(anext(mcp.http.chunks()), _POLL_S)
+        await mcp.http.unless_client_leaves(asyncio.sleep(_POLL_S))  # No call is made if it does.
         await snapshot.current()
         if await accounts.find(mcp.caller, connector):
             break
