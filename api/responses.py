@@ -9,7 +9,7 @@ from io import BytesIO
 from typing import IO, Any
 
 from api.request import Receive, Send, wait_for_disconnect
-from runtime import byte_budget
+from runtime import background, byte_budget
 
 PIECE_BYTES = 1024 * 1024
 _MIN_FREE_DISK_BYTES = 1024**3
@@ -27,7 +27,7 @@ async def send_response(response: Any, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.body", "body": response.content})
     else:
         file, response.content = await _as_file(response.content), b""
-        await _send_file(file, send)
+        await _until_caller_leaves(_send_file(file, send), receive)
         await send({"type": "http.response.body"})
 
 
@@ -43,9 +43,11 @@ async def _send_chunks(chunks: AsyncGenerator[bytes], send: Send) -> None:
 
 
 async def _send_file(file: IO[bytes], send: Send) -> None:
-    with file:
+    try:
         while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
             await send({"type": "http.response.body", "body": piece, "more_body": True})
+    finally:
+        background.spawn(asyncio.to_thread(file.close))  # Freeing its pages takes milliseconds.
 
 
 async def _as_file(content: bytes) -> IO[bytes]:

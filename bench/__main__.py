@@ -12,7 +12,7 @@ from bench import suites
 from bench.load import FailedRun
 from bench.peers import PEERS
 from bench.suite import Bench, Row, print_table
-from reach_project.server.processes import raise_open_files_limit
+from reach_project.server.processes import set_resource_limits
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 DEFAULT_SUITES = [name for name in SUITES if name != "soak"]
@@ -23,7 +23,7 @@ def main() -> int:
     if missing := [program for program in ("wrk", "nginx") if not shutil.which(program)]:
         sys.exit(f"Install {' and '.join(missing)} first: see docs/benchmarks.md.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up still runs
-    raise_open_files_limit()
+    set_resource_limits()
     passed = [_run(name, options) for name in options.suites or DEFAULT_SUITES]
     return 0 if all(passed) else 1
 

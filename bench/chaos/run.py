@@ -17,7 +17,7 @@ from bench.installation import Installation
 from bench.load import FailedRun
 from bench.product import AGENT, Product
 from bench.servers import listening
-from reach_project.server.processes import raise_open_files_limit
+from reach_project.server.processes import set_resource_limits
 
 ORDERS_A_SECOND = 200
 RECOVERY_S = 90
@@ -26,7 +26,7 @@ SETTLE_S = 120
 
 def run(installation: Installation, seed: int, calls: int, kills: int) -> History:
     """`installation` is a new one, not yet started."""
-    raise_open_files_limit()
+    set_resource_limits()
     stages = plan.stages(seed, calls, kills)
     history = History([order for stage in stages for order in stage.orders])
     asyncio.run(

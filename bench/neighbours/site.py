@@ -49,7 +49,8 @@ def _manifest(upstream: str) -> dict[str, Any]:
         shared = {"connector": "bulk", "input_schema": _ANYTHING}
         return {"name": name, "endpoint": endpoint, **shared, **keys}
 
-    governed = {"connector": "shop", "input_schema": stock.SCHEMA, "rate_limit": UNREACHABLE_LIMIT}
+    governed: dict[str, Any] = {"connector": "shop", "input_schema": stock.SCHEMA}
+    governed["rate_limit"] = UNREACHABLE_LIMIT
     wrong = {"type": "array", "items": {"properties": {"n": {"type": "string"}}}}
     spent = {"capacity": 1, "refill_per_second": 0.0001}
     conditions = [f"args.lines.all(line, line.n != {-n})" for n in range(1, 11)]

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from bench import product
 from bench.neighbours import good_agent, memory_cap
@@ -33,7 +34,7 @@ def run(bench: Bench) -> Iterator[Row]:
         seen = {name: _beside(bench, site, name, load(site)) for name, load in LOADS.items()}
     with RedisPair(servers.dir) as redis, product.serving(REDIS_URL=redis.url) as ours:
         site, name = Site(ours, upstream), "Redis fails over"
-        seen[name] = _beside(bench, site, name, lambda: (time.sleep(3), redis.fail_over()))
+        seen[name] = _beside(bench, site, name, partial(_fail_over, redis))
 
     headings = ["Calls", "Failed", "p50 ms", "p99 ms", "Slowest ms", "Peak MB", "Unknown writes"]
     cells = [[name, *(f"{n:.0f}" for n in vars(one).values())] for name, one in seen.items()]
@@ -46,6 +47,11 @@ def run(bench: Bench) -> Iterator[Row]:
     ]:
         worst = max(getattr(one, field) for one in seen.values())
         yield Row(f"{measure}, at worst", worst, form, must, goal, lower_is_better=True)
+
+
+def _fail_over(redis: RedisPair) -> None:
+    time.sleep(3)
+    redis.fail_over()
 
 
 def _beside(bench: Bench, site: Site, name: str, step: Step) -> Seen:
@@ -64,7 +70,9 @@ def _beside(bench: Bench, site: Site, name: str, step: Step) -> Seen:
     return Seen(
         len(agent.times_ms),
         len(agent.failures),
-        *map(agent.percentile_ms, (0.5, 0.99, 1)),
+        agent.percentile_ms(0.5),
+        agent.percentile_ms(0.99),
+        max(agent.times_ms),
         max(peaks_mb.values()),
         site.product.count("gateway_call WHERE state IN ('unknown', 'running')"),
     )

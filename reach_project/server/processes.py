@@ -20,6 +20,8 @@ from runtime.errors import BackendUnavailable, ConfigError
 from runtime.formatting import join_host_port
 
 OPEN_FILES = 65_536
+# With its own defaults, glibc keeps the freed memory of large replies, once for each thread.
+MALLOC = {"MALLOC_MMAP_THRESHOLD_": 2 * 2**20, "MALLOC_TRIM_THRESHOLD_": 8 * 2**20}
 # How long a stopping server goes on answering the connections that a proxy already has to it.
 LAME_DUCK_S = 2
 CELERY = """
@@ -40,11 +42,14 @@ def worker_command() -> list[str]:
 
 def exec_command(command: list[str]) -> NoReturn:
     """Replace this process with the command, which frees the command line's memory."""
-    raise_open_files_limit()
+    set_resource_limits()
     os.execv(command[0], command)
 
 
-def raise_open_files_limit() -> None:
+def set_resource_limits() -> None:
+    """The processes that this one starts inherit them."""
+    for variable, size in MALLOC.items():
+        os.environ.setdefault(variable, str(size))
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 

@@ -25,7 +25,7 @@ def serving(host: str, port: int, workers: int = 1) -> Iterator[list[Child]]:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, _handle_stop_signal)
     processes.check_proxies()
-    processes.raise_open_files_limit()
+    processes.set_resource_limits()
     processes.set_default_public_url(host, port)
     folder = home.folder()
     services = ownership.needed_services(folder)

@@ -24,8 +24,6 @@ IDLE_S = 1
 def strict(gateway):
     """Another web process of the shared installation, with a short timeout and a small budget."""
     limits = {"REACH_IDLE_TIMEOUT_S": str(IDLE_S), "REACH_MAX_BYTES_IN_FLIGHT": "5000000"}
-    # Otherwise glibc keeps some freed memory for each thread, which would look like a leak.
-    limits["MALLOC_MMAP_THRESHOLD_"] = str(1024 * KIB)
     with gateway.another_web(free_port(), limits) as other:
         yield other
 
