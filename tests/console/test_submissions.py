@@ -1,5 +1,6 @@
 """A form acts once however often it is sent, and does not overwrite a newer version."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -18,6 +19,7 @@ from registry.actions import config_transaction
 from tests.accounts.test_second_factors import SECURITY, Local, is_logged_in, totp
 from tests.harness import TESTER
 from tests.harness.console import Form, Visitor, fresh, page
+from tests.manifests.test_importing import DESCRIPTION, stored
 
 GRANT, KEY = "acl/grant/add/", "acl/key/add/"
 CONFLICT = "Someone changed this after you opened it."
@@ -34,6 +36,12 @@ def filled(visitor, path, **changes):
 
 def grant_form(root, world):
     return filled(root, GRANT, agent=world.name, role=world.name, reason="An incident")
+
+
+def upload(root, world, description):
+    token = {"csrfmiddlewaretoken": root.http.cookies["csrftoken"]}
+    files = {"file": ("a.json", json.dumps(description))}
+    return root.http.post(page(world.connector(), "reimport"), data=token, files=files)
 
 
 def key_in(response):
@@ -56,6 +64,14 @@ def test_a_repeat_gets_the_first_message_and_no_error(root, world):
     for response in root.post(path, values), root.post(path, values):
         assert f"Saved {world.name}." in response.text
         assert CONFLICT not in response.text
+
+
+def test_an_import_that_is_applied_twice_acts_once_and_reports_no_error(root, world):
+    preview = upload(root, world, DESCRIPTION)
+    values = Form(preview.text).values | {"take": "0"}
+    for _ in range(2):
+        assert "Capabilities imported: 1." in root.post(str(preview.url), values).text
+    assert [row.version for row in stored(world).values()] == [1]
 
 
 @pytest.mark.filterwarnings("ignore:No directory at")
