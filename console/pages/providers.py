@@ -51,7 +51,7 @@ class ProviderAdmin(EntryWithSecretsAdmin):
         return {
             "redirect_uri": redirect_uri(obj),
             "outage": getattr(obj, "outage", None),
-            "lacks_secret": not (spec.secret_env or entry_secrets.load(ProviderSecret, obj)),
+            "lacks_secret": _lacks_secret(obj),
             "people": obj.identities.filter(issuer=spec.issuer_id).count(),
             "of_other_issuers": obj.identities.exclude(issuer=spec.issuer_id).count(),
             "without_refresh_token": current.filter(encrypted_refresh_token="").count(),
@@ -66,5 +66,12 @@ class ProviderAdmin(EntryWithSecretsAdmin):
 
     @admin.display(description=_("Problem"))
     def problem(self, provider: IdentityProvider) -> str:
-        outage = getattr(provider, "outage", None)
-        return gettext(outage.problem) if outage else ""
+        if outage := getattr(provider, "outage", None):
+            return gettext(outage.problem)
+        if _lacks_secret(provider):
+            return gettext("There is no client secret for this issuer and client id.")
+        return ""
+
+
+def _lacks_secret(provider: IdentityProvider) -> bool:
+    return not (provider.spec().secret_env or entry_secrets.load(ProviderSecret, provider))
