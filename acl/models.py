@@ -128,7 +128,7 @@ class Grant(models.Model):
         verbose_name = "temporary role"
 
     def __str__(self) -> str:
-        return f"{self.role} for {self.agent}"
+        return _("%(role)s for %(agent)s") % {"role": self.role, "agent": self.agent}
 
 
 class Allowance(models.Model):

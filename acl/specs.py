@@ -124,5 +124,5 @@ class RuleSpec(Entry):
             )
         only_labels = given == ["label"] and not (self.allow or self.deny)
         if self.when and reads_result(self.when) and not only_labels:
-            raise FieldError(RESULT_IS_FOR_LABELS, ("when",))
+            raise FieldError(_(RESULT_IS_FOR_LABELS), ("when",))
         return self

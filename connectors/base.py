@@ -13,6 +13,7 @@ from connectors.files import Files
 from runtime import jsontext
 from runtime.errors import ConfigError, Place, did_you_mean
 from runtime.specs import FieldError, Label, Spec
+from runtime.translation import gettext as _
 
 Effect = Literal["read", "idempotent_write", "write"]
 # The name of an environment variable.
@@ -36,7 +37,7 @@ class Credential(Spec):
     def _one_source(self) -> Self:
         given = (self.secret is not None) + (self.key_env is not None)
         if given > 1 or not (given or self.is_connected):
-            raise FieldError("Give either 'secret' or 'key_env'.", ("secret",))
+            raise FieldError(_("Give either 'secret' or 'key_env'."), ("secret",))
         return self
 
     @property
@@ -80,7 +81,7 @@ class Config(Spec):
     def _can_use_its_accounts(self) -> Self:
         for key, value in self:
             if isinstance(value, Credential) and value.is_connected and not self.account_auth():
-                message = "Only http and mcp connectors take 'user_oauth' and 'user_token'."
+                message = _("Only http and mcp connectors take 'user_oauth' and 'user_token'.")
                 raise FieldError(message, (key, "type"))
         return self
 
@@ -303,8 +304,11 @@ def connector_types() -> tuple[str, ...]:
 
 @cache
 def connector_class(kind: str) -> type[BaseConnector[Any, Any]]:
-    if kind not in connector_types():
-        fix = did_you_mean(kind, connector_types()) or f" Use: {', '.join(connector_types())}."
-        raise ConfigError(f"There is no connector type '{kind}'.{fix}", ("type",))
+    if kind not in (types := connector_types()):
+        fix = did_you_mean(kind, types) or " " + _("Use: %s.") % ", ".join(types)
+        raise ConfigError(
+            _("There is no connector type '%(type)s'.%(fix)s") % {"type": kind, "fix": fix},
+            ("type",),
+        )
     found: type[BaseConnector[Any, Any]] = entry_points(group="agent_reach.connectors")[kind].load()
     return found

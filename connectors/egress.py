@@ -13,6 +13,8 @@ from django.conf import settings
 from pydantic import AfterValidator
 from yarl import URL
 
+from runtime.translation import gettext as _
+
 Address = IPv4Address | IPv6Address
 
 _ALWAYS_REFUSED = [
@@ -75,7 +77,7 @@ async def resolve_for_proxy(host: str) -> Sequence[str | None]:
 def check_declared(host: str) -> None:
     """Reject a configured address that every call would be refused for."""
     if _always_refused(host):
-        raise ValueError("Link-local and cloud metadata addresses are never called.")
+        raise ValueError(_("Link-local and cloud metadata addresses are never called."))
 
 
 def is_loopback(host: str) -> bool:
@@ -129,9 +131,9 @@ def _allowed(entries: tuple[str, ...]) -> tuple[list[str], list[IPv4Network | IP
 def _web_url(text: str) -> str:
     url = URL(text)
     if url.scheme not in ("http", "https") or not url.raw_host or any(map(str.isspace, text)):
-        raise ValueError("Give a URL that starts with http:// or https://, with no spaces.")
+        raise ValueError(_("Give a URL that starts with http:// or https://, with no spaces."))
     if url.user is not None or url.password is not None:
-        raise ValueError("Take the credentials out of the URL: it is shown and exported.")
+        raise ValueError(_("Take the credentials out of the URL: it is shown and exported."))
     check_declared(url.raw_host)
     return text
 

@@ -25,6 +25,7 @@ from connectors.base import (
     SendError,
 )
 from runtime import jsontext
+from runtime.translation import gettext as _
 
 THREADS = 32
 
@@ -48,7 +49,7 @@ class PythonOperation(Operation):
         """Check only the syntax. An import runs code, so only the sending process does it."""
         names = handler.replace(":", ".", 1).split(".")
         if len(names) < 2 or not all(map(str.isidentifier, names)):
-            raise ValueError("Give a dotted path, such as shop.stock.count.")
+            raise ValueError(_("Give a dotted path, such as shop.stock.count."))
         return handler
 
 

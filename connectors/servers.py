@@ -13,6 +13,7 @@ from connectors import egress
 from connectors.base import Config, Credential, NotSent, Variable
 from connectors.http.tls import Certificates
 from runtime.specs import FieldError, Spec
+from runtime.translation import gettext as _
 
 TlsMode = Literal["disable", "require", "verify-full"]
 
@@ -60,13 +61,13 @@ class ServerConfig(Config):
     @classmethod
     def _is_usable(cls, url: str | None) -> str | None:
         if url is not None and cls.parse_url(url).password:
-            raise ValueError("Take the password out of the URL: it is shown and exported.")
+            raise ValueError(_("Take the password out of the URL: it is shown and exported."))
         return url
 
     @model_validator(mode="after")
     def _one_url(self) -> Self:
         if (self.url is None) == (self.url_env is None):
-            raise FieldError("Give either 'url' or 'url_env'.", ("url",))
+            raise FieldError(_("Give either 'url' or 'url_env'."), ("url",))
         return self
 
     @classmethod
@@ -114,21 +115,27 @@ def _parse(text: str, schemes: Mapping[str, Scheme]) -> Server:
         url = urlsplit(text)
         port, host = url.port, (url.hostname or "").encode("idna").decode()
     except ValueError:
-        raise ValueError("The URL's host or port is not valid.") from None
+        raise ValueError(_("The URL's host or port is not valid.")) from None
     if (scheme := schemes.get(url.scheme)) is None:
-        raise ValueError(f"Start the URL with one of: {'://, '.join(filter(None, schemes))}://.")
+        raise ValueError(
+            _("Start the URL with one of: %(schemes)s://.")
+            % {"schemes": "://, ".join(filter(None, schemes))}
+        )
     if url.fragment or not unquote(text).isprintable():
-        raise ValueError("A URL holds no control characters, and '#' only as %23.")
+        raise ValueError(_("A URL holds no control characters, and '#' only as %23."))
     if url.netloc and "@" in url.path:
-        raise ValueError("Write '/' in a user or password as %2F, and '@' in a path as %40.")
+        raise ValueError(_("Write '/' in a user or password as %2F, and '@' in a path as %40."))
     path = unquote(url.path.removeprefix("/"))
     if scheme.port is None:
         if url.netloc or url.query or not path.startswith("/"):
-            raise ValueError(f"Give the file's absolute path, as in {url.scheme}:////srv/shop.db.")
+            raise ValueError(
+                _("Give the file's absolute path, as in %(scheme)s:////srv/shop.db.")
+                % {"scheme": url.scheme}
+            )
         return Server(scheme.protocol, path=path)
     socket, mode = _options(url, scheme)
     if bool(host) == bool(socket):
-        raise ValueError("Give either a host or, as ?socket=/path, a Unix socket.")
+        raise ValueError(_("Give either a host or, as ?socket=/path, a Unix socket."))
     egress.check_declared(host)
     tls = scheme.tls or mode or ("disable" if socket or _is_loopback(host) else "verify-full")
     user, password = unquote(url.username or ""), unquote(url.password or "")
@@ -141,11 +148,16 @@ def _options(url: SplitResult, scheme: Scheme) -> tuple[str, TlsMode | None]:
     socket = options.pop("socket", "") or options.pop("host", "")
     mode = None if scheme.tls else options.pop("sslmode", None)
     if options:
-        raise ValueError(f"The URL takes only: socket{'' if scheme.tls else ', sslmode'}.")
+        raise ValueError(
+            _("The URL takes only: socket%(others)s.")
+            % {"others": "" if scheme.tls else ", sslmode"}
+        )
     if socket and (not socket.startswith("/") or "," in socket):
-        raise ValueError("Give the absolute path of one socket.")
+        raise ValueError(_("Give the absolute path of one socket."))
     if mode not in (None, *get_args(TlsMode)):
-        raise ValueError(f"sslmode is one of: {', '.join(get_args(TlsMode))}.")
+        raise ValueError(
+            _("sslmode is one of: %(modes)s.") % {"modes": ", ".join(get_args(TlsMode))}
+        )
     return socket, cast(TlsMode | None, mode)
 
 

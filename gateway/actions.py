@@ -12,6 +12,7 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.db import connection
+from django.utils import translation
 
 from accounts.actors import PersonActor
 from acl import decision
@@ -147,7 +148,8 @@ def try_capability(
     )
     caller = Caller(config.policy.agents[agent], TRIAL_KEY_PREFIX + actor.name)
     connection.close()  # No connection is held while the upstream answers.
-    return _send(config, caller, request)
+    with translation.override(None):  # The outcome is stored, so it is in English.
+        return _send(config, caller, request)
 
 
 @async_to_sync

@@ -6,10 +6,12 @@ from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
+from django.utils.translation import gettext_noop
 from pydantic import AfterValidator
 
 from registry import paths
 from runtime import offload
+from runtime.translation import gettext as _
 
 if TYPE_CHECKING:
     from cel_expr_python import cel
@@ -36,7 +38,7 @@ _OTHER_VARIABLES = re.compile(r"\b(args|capability|agent|user|groups|now|result)
 # The library cannot replace a built-in function, so calls to startsWith are compiled as calls to
 # this one. The names have the same length, so the columns in error messages stay right.
 _GUARDED = "StartsWith"
-RESULT_IS_FOR_LABELS = "Only a rule that does nothing but 'label' may read result."
+RESULT_IS_FOR_LABELS = gettext_noop("Only a rule that does nothing but 'label' may read result.")
 
 
 def evaluate(condition: str, facts: Mapping[str, Any]) -> bool | None:
@@ -159,17 +161,20 @@ def _condition(text: str) -> str:
     except RuntimeError as error:
         cause = str(error).splitlines()[0].partition("<input>:")[2] or str(error)
         raise ValueError(
-            f"This is not a valid CEL condition ({cause.replace(_GUARDED, 'startsWith')}). "
-            "It may use args, capability, agent, user, groups, session and now."
+            _(
+                "This is not a valid CEL condition (%(cause)s). It may use args, capability, "
+                "agent, user, groups, session and now."
+            )
+            % {"cause": cause.replace(_GUARDED, "startsWith")}
         ) from None
     if kind not in ("BOOL", "DYN"):
-        raise ValueError("A condition must be true or false, such as: args.amount > 500.")
+        raise ValueError(_("A condition must be true or false, such as: args.amount > 500."))
     return text
 
 
 def _before_the_call(text: str) -> str:
     if reads_result(text):
-        raise ValueError(RESULT_IS_FOR_LABELS)
+        raise ValueError(_(RESULT_IS_FOR_LABELS))
     return text
 
 

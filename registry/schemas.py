@@ -25,6 +25,7 @@ from runtime.subschemas import (
     walk,
     with_children,
 )
+from runtime.translation import gettext as _
 
 _MARKS: dict[str, Collection[Any]] = {KIND_MARK: (*KINDS,), "x-reach-sensitive": (True, False)}
 TYPE_SYNONYMS = {
@@ -88,7 +89,7 @@ def with_null(node: Schema) -> Schema:
 def check_schema(schema: Schema, *, arguments: bool = True) -> None:
     """Raise ValueError, which says where and what to change, unless `schema` is usable."""
     if not isinstance(schema, dict):
-        _refuse((), "must be a JSON Schema object, such as {type: object}")
+        _refuse((), _("must be a JSON Schema object, such as {type: object}"))
     try:
         _check_nodes(schema)
         _check_loops(bundled(schema))
@@ -97,9 +98,11 @@ def check_schema(schema: Schema, *, arguments: bool = True) -> None:
     except ValidationError as error:
         _refuse(*next(describe(error)))
     except RecursionError:
-        _refuse((), "is nested too deeply")
+        _refuse((), _("is nested too deeply"))
     if arguments and "object" not in types:
-        _refuse(("type",), "must be object, as arguments have names; put this under `properties`")
+        _refuse(
+            ("type",), _("must be object, as arguments have names; put this under `properties`")
+        )
 
 
 def without(schema: Schema, names: Collection[str]) -> Schema:
@@ -149,7 +152,7 @@ def _check_nodes(schema: Schema) -> None:
     """Check for common errors first, since the metaschema's messages for them are unclear."""
     parts: list[tuple[Path, Schema]] = [((), schema)]
     nodes = list(walk(schema))
-    seen = {id(node) for _, node in nodes}
+    seen = {id(node) for _path, node in nodes}
     for path, node in nodes:
         _check_names(path, node)
         _check_types(path, node)
@@ -158,17 +161,17 @@ def _check_nodes(schema: Schema) -> None:
             if error := mark_error(node, keyword):
                 _refuse((*path, keyword), error)
         if isinstance(node.get("required"), bool):
-            _refuse((*path, "required"), "must be a list of names, on the enclosing object")
+            _refuse((*path, "required"), _("must be a list of names, on the enclosing object"))
         for keyword in ("$dynamicRef", "$recursiveRef"):
             if keyword in node:
-                _refuse((*path, keyword), "is not supported; use $ref")
+                _refuse((*path, keyword), _("is not supported; use $ref"))
         if "$ref" in node:
             target = _target(schema, (*path, "$ref"), node["$ref"])
             # A reference may lead outside the standard keywords, as into `components`.
             if id(target) not in seen and target:
                 parts.append((tuple(node["$ref"].split("/")[1:]), target))
                 found = list(walk(target, parts[-1][0]))
-                seen.update(id(other) for _, other in found)
+                seen.update(id(other) for _path, other in found)
                 nodes += found
     draft = {"$schema": schema["$schema"]} if "$schema" in schema else {}
     for path, part in parts:
@@ -184,7 +187,7 @@ def _check_against_draft(path: Path, part: Schema) -> None:
         _compile(rewrite(part, lambda node: {k: v for k, v in node.items() if k != "$ref"}))
     except ValidationError as error:
         if error.kind.name == "$ref":
-            _refuse(("$schema",), "is not a known JSON Schema draft; remove it to use 2020-12")
+            _refuse(("$schema",), _("is not a known JSON Schema draft; remove it to use 2020-12"))
         place, message = next(describe(error))
         _refuse(path + place, message)
 
@@ -193,7 +196,10 @@ def _check_names(path: Path, node: Schema) -> None:
     properties = node.get("properties")
     for name in (*node, *(properties if isinstance(properties, dict) else ())):
         if not isinstance(name, str):
-            _refuse(path, f"the name {format_value(name)} is not a string; quote it")
+            _refuse(
+                path,
+                _("the name %(name)s is not a string; quote it") % {"name": format_value(name)},
+            )
 
 
 def _check_types(path: Path, node: Schema) -> None:
@@ -201,8 +207,16 @@ def _check_types(path: Path, node: Schema) -> None:
     for name in named if isinstance(named, list) else [named]:
         if not isinstance(name, str) or name not in ANY_TYPE:
             meant = TYPE_SYNONYMS.get(str(name).lower()) or nearest(str(name), ANY_TYPE)
-            fix = f'did you mean "{meant}"?' if meant else f"use {', '.join(sorted(ANY_TYPE))}"
-            _refuse((*path, "type"), f"{format_value(name)} is not a JSON Schema type; {fix}")
+            fix = (
+                _('did you mean "%(meant)s"?') % {"meant": meant}
+                if meant
+                else _("use %(types)s") % {"types": ", ".join(sorted(ANY_TYPE))}
+            )
+            _refuse(
+                (*path, "type"),
+                _("%(name)s is not a JSON Schema type; %(fix)s")
+                % {"name": format_value(name), "fix": fix},
+            )
 
 
 def _check_patterns(path: Path, node: Schema) -> None:
@@ -213,8 +227,11 @@ def _check_patterns(path: Path, node: Schema) -> None:
         if not (isinstance(pattern, str) and is_pattern(pattern)):
             _refuse(
                 (*path, keyword),
-                f"{format_value(pattern)} is not a regular expression that runs in linear time; "
-                "check its syntax, and write it without lookaround or backreferences",
+                _(
+                    "%(pattern)s is not a regular expression that runs in linear time; check its "
+                    "syntax, and write it without lookaround or backreferences"
+                )
+                % {"pattern": format_value(pattern)},
             )
 
 
@@ -223,15 +240,18 @@ def mark_error(node: Schema, keyword: str) -> str | None:
     value = node[keyword]
     if keyword == ROOT_MARK:
         if node.get(KIND_MARK) != "path" or not is_root(value):
-            return f"must be an absolute folder, beside {KIND_MARK}: path"
+            return _("must be an absolute folder, beside %(mark)s: path") % {"mark": KIND_MARK}
     elif keyword in _MARKS:
         if value not in _MARKS[keyword]:
             allowed = ", ".join(map(format_value, _MARKS[keyword]))
-            return f"must be one of {allowed}, not {format_value(value)}"
+            return _("must be one of %(allowed)s, not %(value)s") % {
+                "allowed": allowed,
+                "value": format_value(value),
+            }
     elif keyword.lower().startswith(("x", "reach")):
         meant = nearest(keyword, [*_MARKS, ROOT_MARK])
         if meant or keyword.lower().startswith("x-reach"):
-            return f"is not a mark; use {meant or ' or '.join(_MARKS)}"
+            return _("is not a mark; use %(marks)s") % {"marks": meant or " or ".join(_MARKS)}
     return None
 
 
@@ -239,22 +259,33 @@ def _target(schema: Schema, path: Path, reference: Any) -> Schema:
     if not isinstance(reference, str) or not reference.startswith("#"):
         _refuse(
             path,
-            f"{format_value(reference)} is outside this schema, and nothing is fetched; "
-            'copy it under $defs and refer to "#/$defs/NAME"',
+            _(
+                "%(reference)s is outside this schema, and nothing is fetched; copy it under "
+                '$defs and refer to "#/$defs/NAME"'
+            )
+            % {"reference": format_value(reference)},
         )
     try:
         return resolve(schema, reference)
     except LookupError:
-        places = ("/".join(map(str, ("#", *place))) for place, _ in walk(schema))
+        places = ("/".join(map(str, ("#", *place))) for place, _node in walk(schema))
         meant = nearest(reference, list(places))
-        fix = f'did you mean "{meant}"?' if meant else "define it under $defs"
-        _refuse(path, f"{format_value(reference)} points to no schema; {fix}")
+        fix = (
+            _('did you mean "%(meant)s"?') % {"meant": meant}
+            if meant
+            else _("define it under $defs")
+        )
+        _refuse(
+            path,
+            _("%(reference)s points to no schema; %(fix)s")
+            % {"reference": format_value(reference), "fix": fix},
+        )
 
 
 def looping_reference(root: Schema) -> str | None:
     """A reference in a cycle that passes through no property or item, if there is one."""
     graph: TopologicalSorter[int] = TopologicalSorter()
-    nodes = {id(node): node for _, node in walk(root)}
+    nodes = {id(node): node for _path, node in walk(root)}
     for key, node in nodes.items():
         same_value = linked(root, node, (*IN_PLACE, "if", "not"))
         graph.add(key, *map(id, same_value))
@@ -269,8 +300,11 @@ def _check_loops(root: Schema) -> None:
     if reference := looping_reference(root):
         _refuse(
             ("$ref",),
-            f"{format_value(reference)} leads back to itself without end; "
-            "a schema may refer to itself only inside a property or an item",
+            _(
+                "%(reference)s leads back to itself without end; a schema may refer to itself "
+                "only inside a property or an item"
+            )
+            % {"reference": format_value(reference)},
         )
 
 

@@ -172,7 +172,11 @@ class CapabilitySpec(Entry, Operation):
     def _bound_values_have_a_source(cls, fixed: dict[str, Any]) -> dict[str, Any]:
         for name, value in fixed.items():
             if (source := bound_source(value)) is not None and source not in BOUND_SOURCES:
-                raise FieldError(f"'{BOUND}' takes one of: {', '.join(BOUND_SOURCES)}.", (name,))
+                raise FieldError(
+                    _("'%(key)s' takes one of: %(sources)s.")
+                    % {"key": BOUND, "sources": ", ".join(BOUND_SOURCES)},
+                    (name,),
+                )
         return fixed
 
     @model_validator(mode="after")
@@ -197,7 +201,7 @@ class CapabilitySpec(Entry, Operation):
 
         def require(argument: str, place: Place) -> None:
             if argument not in declared:
-                fix = did_you_mean(argument, declared) or " Add it to the schema."
+                fix = did_you_mean(argument, declared) or " " + _("Add it to the schema.")
                 raise FieldError(_("There is no argument '%s'.") % argument + fix, place)
 
         for argument in self.needed_arguments():

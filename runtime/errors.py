@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from rapidfuzz import fuzz, process
 
+from runtime.translation import gettext as _
+
 Place = tuple[str | int, ...]
 
 
@@ -42,11 +44,3 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
         word, list(choices), scorer=fuzz.ratio, processor=str.lower, score_cutoff=60
     )
     return " " + _("Did you mean '%s'?") % nearest[0] if nearest else ""
-
-
-def _(message: str) -> str:
-    """Translate where Django is set up. A command that talks to a remote gateway never does so."""
-    from django.apps import apps
-    from django.utils.translation import gettext
-
-    return gettext(message) if apps.ready else message

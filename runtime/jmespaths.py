@@ -6,6 +6,8 @@ import jmespath
 from jmespath.exceptions import JMESPathError, UnknownFunctionError
 from pydantic import AfterValidator
 
+from runtime.translation import gettext as _
+
 
 def pick(path: str, data: Any) -> Any:
     """The value at a JMESPath, or None when the data has another shape."""
@@ -20,11 +22,13 @@ def checked(text: str) -> str:
     try:
         parsed = jmespath.compile(text)
     except (JMESPathError, RecursionError) as error:
-        raise ValueError(f"This is not valid JMESPath: {str(error).splitlines()[0]}") from None
+        raise ValueError(
+            _("This is not valid JMESPath: %(error)s") % {"error": str(error).splitlines()[0]}
+        ) from None
     try:
         parsed.search({})
     except UnknownFunctionError as error:
-        raise ValueError(f"This is not valid JMESPath: {error}.") from None
+        raise ValueError(_("This is not valid JMESPath: %(error)s.") % {"error": error}) from None
     except JMESPathError:
         pass  # the expression is valid, but does not fit the empty object
     return text

@@ -14,7 +14,7 @@ CPU_SECONDS = 30
 
 
 def main() -> None:
-    settings.configure(**json.loads(sys.argv[1]))
+    settings.configure(USE_I18N=False, **json.loads(sys.argv[1]))
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The parent finishes its calls first.
     if sys.platform == "linux":  # macOS does not enforce a limit on memory.
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))

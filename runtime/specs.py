@@ -70,7 +70,7 @@ class Spec(BaseModel):
                 [_config_error(cls, details) for details in error.errors()]
             ) from None
         except ValueError as error:
-            raise ConfigError(f"This cannot be stored: {error}.") from None
+            raise ConfigError(_("This cannot be stored: %(error)s.") % {"error": error}) from None
         for key, value in document.items():
             if jsontext.has_nul(value):
                 raise ConfigError(_("Remove the NUL character."), (key,))

@@ -15,6 +15,7 @@ from yaml import AliasEvent, CollectionEndEvent, MappingStartEvent, NodeEvent, S
 from yaml.reader import ReaderError
 
 from runtime.errors import ConfigError, ConfigErrors, Place
+from runtime.translation import gettext as _
 
 MERGE = "<<"
 TEXT_TAG = "tag:yaml.org,2002:str"
@@ -64,7 +65,7 @@ Warn = Callable[[BadText], None]
 def fence_error(text: str) -> BadText | None:
     """For text that cannot be parsed: the error, if it was copied with a Markdown code fence."""
     if fence := _FENCE.search(text):
-        message = "This is a Markdown code fence. Keep only what is between the two fences."
+        message = _("This is a Markdown code fence. Keep only what is between the two fences.")
         return BadText.at(message, text, fence.start())
     return None
 
@@ -151,7 +152,7 @@ class _Reader:
         try:
             for root in (event for event in self._events if isinstance(event, NodeEvent)):
                 if document is not None and getattr(root, "value", None) != "":
-                    advice = "A file holds one manifest. Move this one to another file."
+                    advice = _("A file holds one manifest. Move this one to another file.")
                     self._fault(root, advice, "Only the first document is read.")
                     break
                 self.lines.setdefault((), _line(root))
@@ -160,8 +161,12 @@ class _Reader:
             raise fence_error(self._text) or _syntax_error(error, self._text) from None
         except ReaderError as error:
             line = self._text.partition(chr(error.character))[0].count("\n") + 1
-            advice = "Remove it, and check that the file is saved as UTF-8."
-            raise BadText(f"U+{error.character:04X} is not text. {advice}", line) from None
+            advice = _("Remove it, and check that the file is saved as UTF-8.")
+            raise BadText(
+                _("U+%(code)s is not text. %(advice)s")
+                % {"code": f"{error.character:04X}", "advice": advice},
+                line,
+            ) from None
         return document
 
     def _value(self, event: Any, place: Place) -> Any:
@@ -170,14 +175,17 @@ class _Reader:
             if event.anchor not in self._anchors:
                 raise _error_at(
                     event,
-                    f"*{event.anchor} needs an anchor &{event.anchor} that ends before it. "
-                    "If it is a pattern, put it in quotes.",
+                    _(
+                        "*%(name)s needs an anchor &%(name)s that ends before it. "
+                        "If it is a pattern, put it in quotes."
+                    )
+                    % {"name": event.anchor},
                 )
             value, size, height = self._anchors[event.anchor]
             self._check_limits(event, size, depth + height)
             return value
         if event.tag not in (None, "!", TEXT_TAG, *_VALUE_TAGS):
-            advice = "Remove the tag, or quote text that starts with '!'."
+            advice = _("Remove the tag, or quote text that starts with '!'.")
             self._fault(event, advice, f"The tag {event.tag} is ignored.")
         bytes_left, deepest, self._deepest = self._bytes_left, self._deepest, depth
         if isinstance(event, ScalarEvent):
@@ -208,7 +216,7 @@ class _Reader:
         seen: dict[str, int] = {}
         for key in self._members():
             if not isinstance(key, ScalarEvent):
-                advice = "A key is plain text. Put text that starts with '{' in quotes."
+                advice = _("A key is plain text. Put text that starts with '{' in quotes.")
                 self._fault(key, advice, "This key is not plain text, and is read as text.")
                 name = str(self._value(key, (*place, "")))
                 key = ScalarEvent(None, None, (True, False), name, key.start_mark, key.end_mark)
@@ -216,8 +224,15 @@ class _Reader:
             if key.anchor:
                 self._anchors[key.anchor] = key.value, size, 0
             if key.value in seen and not (self._warn and key.value == MERGE):
-                message = f"'{key.value}' is repeated; it is on line {seen[key.value]} too."
-                self._fault(key, f"{message} Keep one.", f"{message} The last one is used.")
+                message = _("'%(key)s' is repeated; it is on line %(line)s too.") % {
+                    "key": key.value,
+                    "line": seen[key.value],
+                }
+                self._fault(
+                    key,
+                    _("%(fault)s Keep one.") % {"fault": message},
+                    _("%(fault)s The last one is used.") % {"fault": message},
+                )
             seen.setdefault(key.value, _line(key))
             value = self._member(key, next(self._events), (*place, key.value))
             if key.value != MERGE or key.style:
@@ -225,7 +240,9 @@ class _Reader:
                 continue
             for merged in value if isinstance(value, list) else [value]:
                 if not isinstance(merged, dict):
-                    raise _error_at(key, f"'{MERGE}' takes a mapping, or a list of mappings.")
+                    raise _error_at(
+                        key, _("'%(key)s' takes a mapping, or a list of mappings.") % {"key": MERGE}
+                    )
                 mapping |= {name: merged[name] for name in merged if name not in mapping}
         if self._ambiguous and mapping.get("type") in ("string", ["string", "null"]):
             self._restore_text(mapping, place)
@@ -257,7 +274,7 @@ class _Reader:
         try:
             return _plain_value(text)
         except ValueError:
-            advice = "This number is too large. If it is text, put it in quotes."
+            advice = _("This number is too large. If it is text, put it in quotes.")
             self._fault(event, advice, "This number is too large, and is read as text.")
             return text
 
@@ -278,7 +295,10 @@ class _Reader:
         if self._bytes_left < 0:
             raise _error_at(event, f"With its aliases expanded, this {too_large()}")
         if depth > self._max_depth:
-            raise _error_at(event, f"This is nested more than {self._max_depth} levels deep.")
+            raise _error_at(
+                event,
+                _("This is nested more than %(limit)s levels deep.") % {"limit": self._max_depth},
+            )
 
 
 def too_large() -> str:
@@ -292,12 +312,16 @@ def _syntax_error(error: Any, text: str) -> BadText:
         f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     )
     if text[mark.index : mark.index + 1] == "\t":
-        fix = "Use spaces, not tabs."
+        fix = _("Use spaces, not tabs.")
     elif "\xa0" in text:
-        fix = "The file holds no-break spaces, as pasted text can. Use ordinary spaces."
+        fix = _("The file holds no-break spaces, as pasted text can. Use ordinary spaces.")
     else:
-        fix = "Check the indentation, and quote text that holds ': ' or starts with a symbol."
-    return BadText(f"This is not valid YAML: {error.problem}{context}. {fix}", mark.line + 1)
+        fix = _("Check the indentation, and quote text that holds ': ' or starts with a symbol.")
+    return BadText(
+        _("This is not valid YAML: %(problem)s%(context)s. %(fix)s")
+        % {"problem": error.problem, "context": context, "fix": fix},
+        mark.line + 1,
+    )
 
 
 def _line(event: Any) -> int:

@@ -21,7 +21,7 @@ SOURCE = ROOT / "console/locale/zh_Hans/LC_MESSAGES/django.po"
 COMPILED = SOURCE.with_suffix(".mo")
 PACKAGES = (
     *("console", "manifests", "search", "gateway", "approvals", "acl", "accounts", "registry"),
-    *("audit", "runtime"),
+    *("audit", "runtime", "connectors"),
 )
 KEYWORDS = {**extract.DEFAULT_KEYWORDS, "gettext_lazy": None, "gettext_noop": None}
 
@@ -53,7 +53,7 @@ def compiled(catalogue: Catalog) -> bytes:
 def _marked() -> Iterator[Id]:
     for package in PACKAGES:
         for path in (ROOT / package).rglob("*.py"):
-            if "django.utils.translation" in (code := path.read_text()):
+            if ".translation import" in (code := path.read_text()):
                 yield from _in_python(code)
     yield from _in_templates(ROOT / "templates")
 

@@ -11,6 +11,7 @@ from connectors.base import Variable
 from connectors.egress import WebUrl
 from registry.specs import Entry
 from runtime.specs import Label, OneOrMany
+from runtime.translation import gettext as _
 
 MAX_GROUP_NAME = 150
 
@@ -21,25 +22,27 @@ def _secure(text: str) -> str:
         if ip_address(url.host or "").is_loopback:
             return text
     if url.scheme != "https" and url.host != "localhost":
-        raise ValueError("Give an https:// URL. Plain http:// is accepted only on loopback.")
+        raise ValueError(_("Give an https:// URL. Plain http:// is accepted only on loopback."))
     return text
 
 
 def _issuer(text: str) -> str:
     if "?" in text or "#" in text or "/.well-known/" in text:
-        raise ValueError("Give the issuer alone, with no query and no /.well-known/ path.")
+        raise ValueError(_("Give the issuer alone, with no query and no /.well-known/ path."))
     return text
 
 
 def _group_name(name: str) -> str:
     if len(name) > MAX_GROUP_NAME:
-        raise ValueError(f"A group's name has at most {MAX_GROUP_NAME} characters.")
+        raise ValueError(
+            _("A group's name has at most %(limit)s characters.") % {"limit": MAX_GROUP_NAME}
+        )
     return name
 
 
 def _scope(text: str) -> str:
     if "openid" not in text.split():
-        raise ValueError("The scope must include 'openid'.")
+        raise ValueError(_("The scope must include 'openid'."))
     return text
 
 

@@ -11,13 +11,14 @@ from connectors.servers import Scheme, Server, ServerConfig, Trust
 from registry.specs import Entry
 from runtime.errors import ConfigError, did_you_mean
 from runtime.specs import FieldError, Label, OneOrMany
+from runtime.translation import gettext as _
 
 Topic = Literal["ticket", "reminder", "unknown_outcome", "breaker_open", "chain_cut_off"]
 
 
 def _address(text: str) -> str:
     if not re.fullmatch(r"[\w+'-]+(\.[\w+'-]+)*@[\w-]+(\.[\w-]+)*", text, re.ASCII):
-        raise ValueError("Give a bare mail address, such as ops@example.com.")
+        raise ValueError(_("Give a bare mail address, such as ops@example.com."))
     return text
 
 
@@ -60,9 +61,11 @@ class SignedHookSpec(HookSpec):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if self.secret_env and not self.url_env:
-            raise FieldError("Give 'url_env' too, or enter both in the console.", ("secret_env",))
+            raise FieldError(
+                _("Give 'url_env' too, or enter both in the console."), ("secret_env",)
+            )
         if self.type == "webhook" and self.url_env and not self.secret_env:
-            raise FieldError("A webhook is signed, so give 'secret_env' too.", ("url_env",))
+            raise FieldError(_("A webhook is signed, so give 'secret_env' too."), ("url_env",))
         return self
 
 
@@ -73,9 +76,9 @@ class _Smtp(ServerConfig):
 def _mail_server(url: str) -> str:
     server = _Smtp.parse_url(url)
     if server.password:
-        raise ValueError("Take the password out of the URL: it is shown and exported.")
+        raise ValueError(_("Take the password out of the URL: it is shown and exported."))
     if server.socket:
-        raise ValueError("Give a host, not a socket.")
+        raise ValueError(_("Give a host, not a socket."))
     return url
 
 
@@ -108,6 +111,8 @@ TYPES: dict[str, type[ChannelSpec]] = {
 def channel_spec(kind: str) -> type[ChannelSpec]:
     if kind not in TYPES:
         raise ConfigError(
-            f"'type' is one of: {', '.join(TYPES)}.{did_you_mean(kind, TYPES)}", ("type",)
+            _("'type' is one of: %(types)s.%(fix)s")
+            % {"types": ", ".join(TYPES), "fix": did_you_mean(kind, TYPES)},
+            ("type",),
         )
     return TYPES[kind]

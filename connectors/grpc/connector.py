@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from connectors.base import BaseConnector, Credential, Discovery, NotSent, Operation, Outbound
 from connectors.servers import Scheme, Server, ServerConfig
 from runtime.specs import FieldError
+from runtime.translation import gettext as _
 
 if TYPE_CHECKING:
     from connectors.grpc.client import Client
@@ -27,7 +28,7 @@ class Auth(Credential):
     @model_validator(mode="after")
     def _header_fits_the_type(self) -> Self:
         if self.header and self.type != "api_key":
-            raise FieldError("'header' goes with type 'api_key' only.", ("header",))
+            raise FieldError(_("'header' goes with type 'api_key' only."), ("header",))
         return self
 
 
@@ -54,14 +55,14 @@ class GrpcConfig(ServerConfig):
     @classmethod
     def _is_absolute_path(cls, path: str | None) -> str | None:
         if path is not None and not path.startswith("/"):
-            raise ValueError("Give the file's absolute path.")
+            raise ValueError(_("Give the file's absolute path."))
         return path
 
     @classmethod
     def parse_url(cls, url: str) -> Server:
         server = super().parse_url(url if "://" in url else f"//{url}")
         if server.path or server.user or server.password or server.tls == "require":
-            raise ValueError("Give only a host and a port; credentials go in 'auth'.")
+            raise ValueError(_("Give only a host and a port; credentials go in 'auth'."))
         return server
 
     def credentials(self) -> list[Credential]:

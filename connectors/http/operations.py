@@ -12,6 +12,7 @@ from connectors.http.specs import HEADER_NAME, RESERVED_HEADERS, Headers
 from runtime.errors import Place
 from runtime.jmespaths import Path
 from runtime.specs import FieldError, Label, Spec
+from runtime.translation import gettext as _
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 WITHOUT_BODY = frozenset({"GET", "HEAD", "DELETE"})
@@ -31,7 +32,10 @@ def _upper(value: Any) -> Any:
 
 def _not_a_credential(name: str) -> str:
     if is_credential_header(name):
-        raise ValueError(f"'{name}' may hold a credential, so it is never given to an agent.")
+        raise ValueError(
+            _("'%(name)s' may hold a credential, so it is never given to an agent.")
+            % {"name": name}
+        )
     return name
 
 
@@ -51,7 +55,9 @@ class Placement(Spec):
     def _style_fits_the_place(self) -> Self:
         if self.style and self.style not in STYLES[self.to]:
             raise FieldError(
-                f"In a {self.to}, use one of: {', '.join(STYLES[self.to])}.", ("style",)
+                _("In a %(place)s, use one of: %(styles)s.")
+                % {"place": self.to, "styles": ", ".join(STYLES[self.to])},
+                ("style",),
             )
         return self
 
@@ -97,37 +103,41 @@ class HttpOperation(Operation):
     @classmethod
     def _is_a_path(cls, endpoint: str) -> str:
         if re.match(r"\w+://|//", endpoint):
-            raise ValueError("Give a path here; the host belongs in the connector's base_url.")
+            raise ValueError(_("Give a path here; the host belongs in the connector's base_url."))
         if re.search(r"[{}#\s]", PLACEHOLDER.sub("", endpoint)):
-            raise ValueError("An endpoint holds no spaces, no '#', and braces only as {name}.")
+            raise ValueError(_("An endpoint holds no spaces, no '#', and braces only as {name}."))
         if ".." in re.split(r"[/\\]", unquote(endpoint)):
-            raise ValueError("An endpoint stays under the base URL: remove the '..'.")
+            raise ValueError(_("An endpoint stays under the base URL: remove the '..'."))
         return endpoint if endpoint[:1] in ("", "/", "?") else f"/{endpoint}"
 
     @model_validator(mode="after")
     def _arguments_have_a_place(self) -> Self:
         kind = self.body_kind
         if kind == "raw" and not self.body_from:
-            raise FieldError("Name the argument that is the raw body in 'body_from'.", ("body",))
+            raise FieldError(_("Name the argument that is the raw body in 'body_from'."), ("body",))
         if kind == "none" and self.body_from:
-            raise FieldError("'body: none' leaves no body to fill. Remove one.", ("body_from",))
+            raise FieldError(_("'body: none' leaves no body to fill. Remove one."), ("body_from",))
         if kind == "multipart" and self.content_type:
-            raise FieldError("A multipart body sets its own type.", ("content_type",))
+            raise FieldError(_("A multipart body sets its own type."), ("content_type",))
         has_fields = kind != "none" and not self.body_from
         if self.credential_in == "body" and not has_fields:
-            raise FieldError("This request has no body made of fields.", ("credential_in",))
+            raise FieldError(_("This request has no body made of fields."), ("credential_in",))
         for argument, placement in self.send.items():
             place, name = ("send", argument), placement.name or argument
             if (placement.to == "path") != (argument in self.needed_arguments()):
                 raise FieldError(
-                    "Only an argument in the endpoint goes 'to: path', and it must.", place
+                    _("Only an argument in the endpoint goes 'to: path', and it must."), place
                 )
             if placement.to == "body" and not has_fields:
-                raise FieldError("This request has no body made of fields. Set 'body'.", place)
+                raise FieldError(_("This request has no body made of fields. Set 'body'."), place)
             if placement.to in ("header", "cookie") and not re.fullmatch(HEADER_NAME, name):
-                raise FieldError(f"'{name}' cannot be the name of a {placement.to}.", place)
+                raise FieldError(
+                    _("'%(name)s' cannot be the name of a %(place)s.")
+                    % {"name": name, "place": placement.to},
+                    place,
+                )
             if placement.to == "header" and name.lower() in RESERVED_HEADERS:
-                raise FieldError(f"The gateway sets '{name}' itself.", place)
+                raise FieldError(_("The gateway sets '%(name)s' itself.") % {"name": name}, place)
         return self
 
     def default_effect(self) -> Effect:

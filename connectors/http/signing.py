@@ -14,6 +14,7 @@ from yarl import URL
 
 from connectors.files import Payload, StreamedBody
 from runtime.specs import FieldError, Spec
+from runtime.translation import gettext as _
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _VARIABLES = ("method", "host", "path", "query", "target", "timestamp", "timestamp_ms", "nonce")
@@ -40,14 +41,16 @@ class Signing(Spec):
             known = (*_VARIABLES, "body_sha256", own)
             if unknown := set(_PLACEHOLDER.findall(text)).difference(known):
                 raise FieldError(
-                    f"There is no {{{min(unknown)}}}. Use: {', '.join(known)}.", (key,)
+                    _("There is no {%(name)s}. Use: %(known)s.")
+                    % {"name": min(unknown), "known": ", ".join(known)},
+                    (key,),
                 )
         if (
             "{signature}" not in in_headers
             or not (in_headers + "".join(self.headers)).isprintable()
         ):
             raise FieldError(
-                "Each header is one line, and one must hold {signature}.", ("headers",)
+                _("Each header is one line, and one must hold {signature}."), ("headers",)
             )
         return self
 

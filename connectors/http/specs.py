@@ -13,6 +13,7 @@ from connectors.http.tls import Tls
 from runtime.errors import Place
 from runtime.jmespaths import Path
 from runtime.specs import FieldError, Label, Spec
+from runtime.translation import gettext as _
 
 HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 # No argument may become one of these.
@@ -48,13 +49,13 @@ _REQUIRED_KEYS = {"oauth2": ("token_url",), "token_exchange": ("token_url", "sec
 def _sendable(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not (re.fullmatch(HEADER_NAME, name) and value.isprintable()):
-            raise FieldError("A header is a name with no spaces, and one line of text.", (name,))
+            raise FieldError(_("A header is a name with no spaces, and one line of text."), (name,))
         if name.lower() == "authorization":
             raise FieldError(
-                "Headers are shown and exported. Give a credential under 'auth'.", (name,)
+                _("Headers are shown and exported. Give a credential under 'auth'."), (name,)
             )
         if name.lower() in RESERVED_HEADERS - {"accept", "cookie"}:
-            raise FieldError(f"The gateway sets '{name}' itself.", (name,))
+            raise FieldError(_("The gateway sets '%(name)s' itself.") % {"name": name}, (name,))
     return headers
 
 
@@ -131,7 +132,9 @@ class Auth(Credential):
     def require_oauth_client(self) -> None:
         for key in _OAUTH_CLIENT_KEYS:
             if getattr(self, key) is None:
-                raise FieldError(f"Type 'user_oauth' needs '{key}' here.", (key,))
+                raise FieldError(
+                    _("Type 'user_oauth' needs '%(key)s' here.") % {"key": key}, (key,)
+                )
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:
@@ -139,15 +142,25 @@ class Auth(Credential):
         for key, kinds in _AUTH_KEYS.items():
             if key in given and self.type not in kinds:
                 listed = " or ".join(f"'{kind}'" for kind in kinds)
-                raise FieldError(f"'{key}' goes with type {listed} only.", (key,))
+                raise FieldError(
+                    _("'%(key)s' goes with type %(types)s only.") % {"key": key, "types": listed},
+                    (key,),
+                )
         if len(places := [key for key in ("header", "query", "cookie") if key in given]) > 1:
-            raise FieldError(f"Give either '{places[0]}' or '{places[1]}'.", (places[1],))
+            raise FieldError(
+                _("Give either '%(one)s' or '%(other)s'.") % {"one": places[0], "other": places[1]},
+                (places[1],),
+            )
         for key in _REQUIRED_KEYS.get(self.type, ()):
             if key not in given:
-                raise FieldError(f"Type '{self.type}' needs '{key}'.", (key,))
+                raise FieldError(
+                    _("Type '%(type)s' needs '%(key)s'.") % {"type": self.type, "key": key}, (key,)
+                )
         if self.type == "user_token" and self.has_secret:
             key = "secret" if self.secret else "key_env"
-            raise FieldError(f"Each person pastes their own token, so remove '{key}'.", (key,))
+            raise FieldError(
+                _("Each person pastes their own token, so remove '%(key)s'.") % {"key": key}, (key,)
+            )
         # A client secret goes only to an endpoint that the operator named, never a discovered one.
         if self.type == "user_oauth" and (self.has_secret or self.authorize_url or self.token_url):
             self.require_oauth_client()
@@ -163,12 +176,18 @@ def _check_together(main: Auth | None, extra: list[Auth], at: Place) -> None:
     taken = [" ".join(main.place).lower()] if main and main.type != "hmac" else []
     for index, auth in enumerate(extra):
         if auth.type not in _FIXED:
-            message = f"Give type '{auth.type}' under 'auth'. Here, use: {', '.join(_FIXED)}."
+            message = _("Give type '%(type)s' under 'auth'. Here, use: %(types)s.") % {
+                "type": auth.type,
+                "types": ", ".join(_FIXED),
+            }
             raise FieldError(message, (*at, index, "type"))
         if auth.parameter:
-            raise FieldError("'parameter' goes under 'auth' only.", (*at, index, "parameter"))
+            raise FieldError(_("'parameter' goes under 'auth' only."), (*at, index, "parameter"))
         if (place := " ".join(auth.place).lower()) in taken:
-            raise FieldError(f"Another credential is already sent in the {place}.", (*at, index))
+            raise FieldError(
+                _("Another credential is already sent in the %(place)s.") % {"place": place},
+                (*at, index),
+            )
         taken.append(place)
 
 
@@ -186,7 +205,7 @@ ExtraAuth = Annotated[
 
 def _ends_with_its_path(base_url: str) -> str:
     if "?" in base_url or "#" in base_url:
-        raise ValueError("End the base URL with its path; put a query in the endpoint.")
+        raise ValueError(_("End the base URL with its path; put a query in the endpoint."))
     return base_url
 
 
@@ -208,9 +227,11 @@ class Profile(Spec):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.anonymous and (self.auth or self.extra_auth):
-            raise FieldError("Give either 'anonymous' or credentials.", ("anonymous",))
+            raise FieldError(_("Give either 'anonymous' or credentials."), ("anonymous",))
         if self.auth and self.auth.is_connected:
-            message = f"Give type '{self.auth.type}' under the connector's own 'auth'."
+            message = _("Give type '%(type)s' under the connector's own 'auth'.") % {
+                "type": self.auth.type
+            }
             raise FieldError(message, ("auth", "type"))
         return self
 
@@ -242,7 +263,9 @@ class HttpConfig(Config):
     def _profiles_fit(self) -> Self:
         for name, profile in self.profiles.items():
             if self.account_auth() and profile.auth and profile.auth.token_url:
-                message = f"Beside connected accounts, use: {', '.join(_FIXED)}."
+                message = _("Beside connected accounts, use: %(types)s.") % {
+                    "types": ", ".join(_FIXED)
+                }
                 raise FieldError(message, ("profiles", name, "auth", "type"))
             if not profile.auth:
                 _check_together(self.auth, profile.extra_auth, ("profiles", name, "extra_auth"))

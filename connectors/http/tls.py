@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from connectors.base import Credential, NotSent
 from runtime.specs import FieldError, Spec
+from runtime.translation import gettext as _
 
 # OpenSSL reads SSL_CERT_FILE and SSL_CERT_DIR itself. Other tools name their bundles in these.
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
@@ -44,11 +45,13 @@ def _certificates(pem: str) -> str:
     from cryptography import x509  # imported late, because most processes never need it
 
     if "PRIVATE KEY" in pem:
-        raise ValueError("Take the private key out: this is shown and exported.")
+        raise ValueError(_("Take the private key out: this is shown and exported."))
     try:
         found = x509.load_pem_x509_certificates(pem.encode())
     except ValueError:
-        raise ValueError("Give the text itself, from '-----BEGIN CERTIFICATE-----' on.") from None
+        raise ValueError(
+            _("Give the text itself, from '-----BEGIN CERTIFICATE-----' on.")
+        ) from None
     return "".join(one.public_bytes(serialization.Encoding.PEM).decode() for one in found)
 
 
@@ -64,7 +67,7 @@ class Tls(Spec):
     def _certificate_has_its_key(self) -> Self:
         if (self.client_certificate is None) != (self.client_key is None):
             raise FieldError(
-                "Give 'client_certificate' and 'client_key' together.", ("client_key",)
+                _("Give 'client_certificate' and 'client_key' together."), ("client_key",)
             )
         return self
 

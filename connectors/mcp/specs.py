@@ -11,6 +11,7 @@ from connectors.http.specs import Auth, ExtraAuth, Headers, HttpConfig
 from connectors.http.tls import Tls
 from connectors.mcp import placeholders
 from runtime.specs import Count, FieldError
+from runtime.translation import gettext as _
 
 _GOES_WITH = {
     "auth": "url",
@@ -58,12 +59,17 @@ class McpConfig(Config):
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         if bool(self.url) == bool(self.command):
-            raise FieldError("Give either 'url' or 'command'.", ("url",))
+            raise FieldError(_("Give either 'url' or 'command'."), ("url",))
         for key, needed in _GOES_WITH.items():
             if getattr(self, key) and not getattr(self, needed):
-                raise FieldError(f"'{key}' goes with '{needed}' only.", (key,))
+                raise FieldError(
+                    _("'%(key)s' goes with '%(needed)s' only.") % {"key": key, "needed": needed},
+                    (key,),
+                )
         if self.user_token_env in (*self.env, *self.secret_env):
-            message = f"'{self.user_token_env}' is also in 'env' or 'secret_env'. Remove it there."
+            message = _("'%(name)s' is also in 'env' or 'secret_env'. Remove it there.") % {
+                "name": self.user_token_env
+            }
             raise FieldError(message, ("user_token_env",))
         placeholders.check(self)
         return self

@@ -10,11 +10,12 @@ from connectors.pooling import PooledConnection, PooledConnector
 from connectors.servers import LoginConfig, Scheme
 from runtime import jsontext
 from runtime.specs import FieldError
+from runtime.translation import gettext as _
 
 
 def _short(name: str) -> str:
     if not 0 < len(name.encode()) <= 255:
-        raise ValueError("Give a name of 1 to 255 bytes.")
+        raise ValueError(_("Give a name of 1 to 255 bytes."))
     return name
 
 
@@ -43,11 +44,11 @@ class QueueOperation(Operation):
     @model_validator(mode="after")
     def _one_destination(self) -> Self:
         if [self.queue, self.exchange, self.stream].count(None) != 2:
-            raise FieldError("Give one of 'queue', 'exchange' and 'stream'.", ("queue",))
+            raise FieldError(_("Give one of 'queue', 'exchange' and 'stream'."), ("queue",))
         if self.routing_key and not self.exchange:
-            raise FieldError("'routing_key' goes with 'exchange' only.", ("routing_key",))
+            raise FieldError(_("'routing_key' goes with 'exchange' only."), ("routing_key",))
         if getattr(self, "effect", None) == "read":
-            raise FieldError("Sending a message is a write.", ("effect",))
+            raise FieldError(_("Sending a message is a write."), ("effect",))
         return self
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from django import template
 from django.contrib.auth.models import User
 from django.utils.text import Truncator
+from django.utils.translation import gettext
 
 from accounts.actors import PersonActor
 from approvals import quorum
@@ -23,6 +24,7 @@ register.filter(display.badge)
 register.filter(display.user_name)
 register.filter(display.user_of)
 register.filter(key_name)
+register.filter("translated", gettext)
 
 
 @register.filter

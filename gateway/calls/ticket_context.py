@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from asgiref.sync import async_to_sync
-from django.utils import timezone
+from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
 from accounts.actors import PersonActor
@@ -50,7 +50,8 @@ def read(config: Snapshot, ticket: Ticket, *, actor: PersonActor, by_user: bool 
         raise ConfigError(_("This ticket is closed, or its capability names no context."))
     record_event(actor, "ticket.read_context", str(ticket.pk), capability=context.capability)
     try:
-        data = async_to_sync(_read)(config, Call.objects.get(pk=ticket.pk), context, by_user)
+        with translation.override(None):  # The read is logged, so its errors are in English.
+            data = async_to_sync(_read)(config, Call.objects.get(pk=ticket.pk), context, by_user)
     except BackendUnavailable:
         raise ConfigError(_("The gateway cannot reach one of its own services.")) from None
     if len(jsontext.dumps(data)) > MAX_BYTES:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 from registry.names import Pattern
 from registry.specs import Approval, Entry
 from runtime.specs import MAX_NAME, Count, Label, OneOrMany
+from runtime.translation import gettext as _
 
 LOOPBACK = ["127.0.0.0/8", "::1", "localhost"]
 
@@ -21,13 +22,15 @@ def _host(text: str) -> str:
         ip_network(text, strict=False)
         return text
     if not re.fullmatch(r"(?=.*[a-z])[a-z0-9_.*-]+", text.lower()):
-        raise ValueError("Give an address, a network such as 10.2.0.0/16, or a host's name.")
+        raise ValueError(_("Give an address, a network such as 10.2.0.0/16, or a host's name."))
     return text.lower()
 
 
 def _route_name(text: str) -> str:
     if not re.fullmatch(rf"[\w.*-]{{0,{MAX_NAME}}}", text):
-        raise ValueError(f"Use up to {MAX_NAME} letters, digits, '_', '-', '.' and '*'.")
+        raise ValueError(
+            _("Use up to %(limit)s letters, digits, '_', '-', '.' and '*'.") % {"limit": MAX_NAME}
+        )
     return text
 
 

@@ -106,7 +106,10 @@ def prepare(
     if not may_import(actor, stored):
         raise Forbidden
     if stored and stored.type != request.type:
-        raise ConfigError(f"'{stored}' is a connector of type {stored.type}. Choose another name.")
+        raise ConfigError(
+            _("'%(name)s' is a connector of type %(type)s. Choose another name.")
+            % {"name": stored, "type": stored.type}
+        )
     if not request.source and (request.type == "http" or not (stored or request.settings)):
         raise ConfigError("Give the SOURCE to import from.")
     entry = stored.entry() if stored else {"name": request.connector, "type": request.type}
@@ -152,7 +155,7 @@ def entries(proposal: Proposal, chosen: Collection[Item]) -> list[Entry]:
 
 def to_manifest(proposal: Proposal, chosen: Collection[Item]) -> dict[str, Any]:
     if not (capabilities := entries(proposal, chosen)):
-        raise ConfigError("There is nothing to import.")
+        raise ConfigError(_("There is nothing to import."))
     return {"connectors": [proposal.connector], "capabilities": capabilities}
 
 
@@ -316,7 +319,7 @@ def _address_keys(request: ImportRequest, on_host: bool) -> Entry:
 def _credential_keys(entry: Entry, variable: str) -> Entry:
     key = "secret_env" if "command" in entry else "auth"
     if not isinstance(given := entry.get(key) or {}, dict):
-        raise ConfigError(f"Give '{key}' as a mapping.")
+        raise ConfigError(_("Give '%(key)s' as a mapping.") % {"key": key})
     if key == "secret_env":
         return {key: given | {variable: {"key_env": variable}}}
     return {key: {"type": "bearer"} | given | {"secret": None, "key_env": variable}}

@@ -94,7 +94,10 @@ def check_patterns(proposals: Iterable[Proposal], patterns: Iterable[str]) -> No
     for pattern in patterns:
         if not any(item.matches([pattern]) for item in items):
             fix = did_you_mean(pattern, [item.name.partition(".")[2] for item in items])
-            raise ConfigError(f"No operation that can be imported fits '{pattern}'.{fix}")
+            raise ConfigError(
+                _("No operation that can be imported fits '%(pattern)s'.%(fix)s")
+                % {"pattern": pattern, "fix": fix}
+            )
 
 
 def checked_prefix(connector: str) -> str:
@@ -143,7 +146,7 @@ def propose(
         except ConfigError as error:
             skipped[operation] = " ".join(str(error).splitlines())
         except RecursionError:
-            skipped[operation] = "Its schemas are nested too deeply."
+            skipped[operation] = _("Its schemas are nested too deeply.")
     for operation, before in known.items():
         offered_still = operation in skipped or _may_be_offered(operation, found)
         if not offered_still and before.get("enabled", True):
@@ -176,7 +179,7 @@ def _find_moved(known: Mapping[str, Entry], found: Discovery, prefix: str) -> di
 def _new_item(origin: Entry, spec: CapabilitySpec, sensitive: bool) -> Item:
     operation = origin["operation"]
     if "\0" in operation:
-        raise ConfigError("Its id holds a NUL character.")
+        raise ConfigError(_("Its id holds a NUL character."))
     entry = spec.document()
     imported = origin | {"digests": _digests(entry)}
     if sensitive and spec.actual_effect != "read":
@@ -209,7 +212,9 @@ def _updated_item(origin: Entry, before: Entry, offered: CapabilitySpec, sensiti
     try:
         spec = kind.parse(entry)
     except ConfigError as error:
-        raise ConfigError(f"Your edits do not fit what it has become. {error}") from None
+        raise ConfigError(
+            _("Your edits do not fit what it has become. %(error)s") % {"error": error}
+        ) from None
     if sensitive and was == "read" and spec.actual_effect != "read" and not spec.approval:
         spec = spec.model_copy(update={"sensitive": True})
     return Item(operation, "changed", spec.actual_effect, before, spec.document(), overruled)

@@ -11,6 +11,7 @@ from registry.arguments import declared_names
 from registry.specs import CapabilitySpec
 from runtime.errors import ConfigError
 from runtime.spelling import fold
+from runtime.translation import gettext as _
 
 # The values by which an operation is recognised, the most reliable first. None matches nothing.
 Identity = tuple[Hashable | None, ...]
@@ -45,9 +46,12 @@ def renamed_arguments(old: CapabilitySpec, new: CapabilitySpec) -> dict[str, str
             lost = successor != name and check(condition, name)
         if lost:
             raise ConfigError(
-                f"Your edits restrict the argument '{name}', which may now be called "
-                f"{successor or ' or '.join(added)}. Give its new name in 'fixed' or "
-                "'approval.when', or remove it there, and import again."
+                _(
+                    "Your edits restrict the argument '%(name)s', which may now be called %(new)s. "
+                    "Give its new name in 'fixed' or 'approval.when', or remove it there, and "
+                    "import again."
+                )
+                % {"name": name, "new": successor or " or ".join(added)}
             )
     return {name: successor for name, successor in pairs.items() if name != successor}
 
@@ -60,8 +64,11 @@ def check_rules(capability: str, renames: Mapping[str, str]) -> None:
         for name, successor in renames.items():
             if _mentions(condition, name) and not _mentions(condition, successor):
                 raise ConfigError(
-                    f"The rule '{rule}' reads the argument '{name}', which is now called "
-                    f"'{successor}'. Make the rule cover both names, and import again."
+                    _(
+                        "The rule '%(rule)s' reads the argument '%(name)s', which is now called "
+                        "'%(new)s'. Make the rule cover both names, and import again."
+                    )
+                    % {"rule": rule, "name": name, "new": successor}
                 )
 
 

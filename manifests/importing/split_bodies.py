@@ -7,6 +7,7 @@ from acl.models import conditions_on
 from connectors.http.operations import HttpOperation
 from registry.specs import CapabilitySpec
 from runtime.errors import ConfigError
+from runtime.translation import gettext as _
 
 
 def check_split_body(old: CapabilitySpec, new: CapabilitySpec, edited: Collection[str]) -> None:
@@ -26,11 +27,19 @@ def check_split_body(old: CapabilitySpec, new: CapabilitySpec, edited: Collectio
             for key in ("approval", "confirm", "context")
             if reads(old.model_dump_json(include={key}))
         ),
-        *(f"the rule '{rule}'" for rule, when in conditions_on(new.name).items() if reads(when)),
+        *(
+            _("the rule '%(rule)s'") % {"rule": rule}
+            for rule, when in conditions_on(new.name).items()
+            if reads(when)
+        ),
     ]
     if users:
         raise ConfigError(
-            f"The fields of the argument '{whole}' have become arguments, and these rely on the "
-            f"old form: {', '.join(users)}. The capability keeps working as it is. To take the new "
-            "form, delete it, import again, and write your edits and rules for the new arguments."
+            _(
+                "The fields of the argument '%(name)s' have become arguments, and these rely on"
+                " the old form: %(users)s. The capability keeps working as it is. To take the "
+                "new form, delete it, import again, and write your edits and rules for the new "
+                "arguments."
+            )
+            % {"name": whole, "users": ", ".join(users)}
         )

@@ -9,6 +9,7 @@ from django.conf import settings
 from registry.importers.loosening import Warn, without_nul
 from runtime import jsontext, yamltext
 from runtime.errors import ConfigError
+from runtime.translation import gettext as _
 from runtime.yamltext import BadText
 
 _JSON_START = re.compile(r'\s*(\{\s*("|/[/*])|/[/*])')
@@ -22,22 +23,32 @@ _INDENT = re.compile(r"(?m)^[ \t]*(?:-[ \t]+)?")
 def parse(document: bytes, source: str, warn: Warn) -> Any:
     """`source` names the document in warnings, and in the `ConfigError` if it is unreadable."""
     if len(document) > (limit := settings.REACH_MAX_MANIFEST_BYTES):
-        raise ConfigError(f"{source} is over {limit:,} bytes. Raise REACH_MAX_MANIFEST_BYTES.")
+        raise ConfigError(
+            _("%(source)s is over %(limit)s bytes. Raise REACH_MAX_MANIFEST_BYTES.")
+            % {"source": source, "limit": f"{limit:,}"}
+        )
     text = document.decode("utf-8-sig", errors="replace")
 
     def warn_at(fault: BadText) -> None:
         warn(f"{source}, line {fault.line}: {fault}")
 
     if (position := text.find("\ufffd")) == 0:
-        raise ConfigError(f"{source} is not UTF-8 text. Save it with that encoding.")
+        raise ConfigError(
+            _("%(source)s is not UTF-8 text. Save it with that encoding.") % {"source": source}
+        )
     if position > 0:
         warn_at(BadText.at("Characters that are not UTF-8 are replaced.", text, position))
     try:
         value = (_parse_json if _JSON_START.match(text) else _parse_yaml)(text, warn_at)
     except BadText as error:
-        raise ConfigError(f"{source}, line {error.line}: {error}") from None
+        raise ConfigError(
+            _("%(source)s, line %(line)s: %(error)s")
+            % {"source": source, "line": error.line, "error": error}
+        ) from None
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{source} cannot be read: {error}.") from None
+        raise ConfigError(
+            _("%(source)s cannot be read: %(error)s.") % {"source": source, "error": error}
+        ) from None
     return without_nul(value) if jsontext.has_nul(value) else value
 
 
@@ -57,7 +68,7 @@ def _parse_json(text: str, warn: yamltext.Warn) -> Any:
         # This parser takes raw control characters, half a surrogate pair, NaN and Infinity.
         value = json.loads(plain, strict=False, parse_constant=lambda _: None)
     except json.JSONDecodeError as error:
-        message = f"This cannot be read as JSON: {error.msg}."
+        message = _("This cannot be read as JSON: %(error)s.") % {"error": error.msg}
         raise yamltext.fence_error(text) or BadText(message, error.lineno) from None
     return jsontext.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 

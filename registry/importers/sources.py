@@ -28,6 +28,7 @@ from registry.importers.loosening import Warn
 from registry.models import Connector
 from runtime.errors import ConfigError
 from runtime.specs import Spec
+from runtime.translation import gettext as _
 
 Result = TypeVar("Result")
 Sender = BaseConnector[Any, Any]
@@ -47,7 +48,7 @@ class _Location(Spec):
 
 def unusable(cause: str, status: int | None = None) -> ConfigError:
     kind = Unauthorized if status == 401 else ConfigError
-    return kind(f"The upstream cannot be used: {cause}.")
+    return kind(_("The upstream cannot be used: %(cause)s.") % {"cause": cause})
 
 
 def is_url(source: str) -> bool:
@@ -65,7 +66,9 @@ def can_import(kind: str) -> bool:
 
 def sender_of(connector: CompiledConnector) -> Sender:
     if connector.sender is None:
-        raise ConfigError(f"The connector is not set up: {connector.setup_error}.")
+        raise ConfigError(
+            _("The connector is not set up: %(error)s.") % {"error": connector.setup_error}
+        )
     return connector.sender
 
 
@@ -79,7 +82,7 @@ def unsaved_sender(entry: dict[str, Any], secrets: Mapping[str, str] | None = No
     try:
         return connector_class(spec.type)(spec, reveal)
     except NotSent as error:
-        raise ConfigError(f"The connector is not set up: {error}.") from None
+        raise ConfigError(_("The connector is not set up: %(error)s.") % {"error": error}) from None
 
 
 async def probe(sender: Sender) -> None:
@@ -149,7 +152,9 @@ async def _run_with_timeout(step: Awaitable[Result], redact: Redactor) -> Result
         async with asyncio.timeout(TIMEOUT_S):
             return await step
     except TimeoutError:
-        raise unusable(f"it did not answer within {TIMEOUT_S} s") from None
+        raise unusable(
+            _("it did not answer within %(seconds)s s") % {"seconds": TIMEOUT_S}
+        ) from None
     except SendError as error:
         body = redact(error.body)[:300] if isinstance(error, Answered) else ""
         raise unusable(redact(str(error)) + (f" ({body})" if body else ""), error.status) from None

@@ -12,6 +12,7 @@ from registry.importers.openapi.requests import RequestMapper
 from registry.importers.openapi.schemas import Schemas
 from registry.specs import capability_spec
 from runtime.errors import ConfigError
+from runtime.translation import gettext as _
 
 _MAX_DESCRIPTION = 1000
 
@@ -33,12 +34,15 @@ def discover(
     servers = [url for url in description.servers() if url.startswith(("http://", "https://"))]
     if not (base_url or servers):
         raise ConfigError(
-            f"{source} does not say where the API is. Give its base URL.", ("base_url",)
+            _("%(source)s does not say where the API is. Give its base URL.") % {"source": source},
+            ("base_url",),
         )
     found = Discovery({}, connector={"type": "http", "base_url": base_url or servers[0]})
     operations = list(read_all(description, found.skipped))
     if not (operations or found.skipped):
-        raise ConfigError(f"{source} describes no operation under 'paths'.")
+        raise ConfigError(
+            _("%(source)s describes no operation under 'paths'.") % {"source": source}
+        )
     base_url, known = found.connector["base_url"], known or {}
     schemes = security.Schemes(description, operations, base_url, known.get("name", ""))
     found.connector |= schemes.usual.entry()
@@ -58,7 +62,7 @@ def discover(
         except (Unsupported, ConfigError) as reason:
             found.skipped[operation.key] = str(reason)
         except RecursionError:
-            found.skipped[operation.key] = "its schemas are nested too deeply"
+            found.skipped[operation.key] = _("its schemas are nested too deeply")
     profiles.add_to(found)
     return found
 

@@ -10,6 +10,7 @@ from registry.importers.loosening import Warn
 from registry.importers.openapi.files import Files, Read
 from runtime.errors import ConfigError
 from runtime.subschemas import resolve
+from runtime.translation import gettext as _
 
 Node = dict[str, Any]
 
@@ -26,7 +27,11 @@ class Description:
         version = str(mapping(root).get("openapi") or mapping(root).get("swagger"))
         if not re.match(r"v?[23](\.|$)", version):
             raise ConfigError(
-                f"{source} is not an API description: it has no 'openapi: 3.x' or 'swagger: 2.0'."
+                _(
+                    "%(source)s is not an API description: it has no 'openapi: 3.x' or 'swagger: "
+                    "2.0'."
+                )
+                % {"source": source}
             )
         self.root: Node = root
         self.source = source
@@ -74,7 +79,10 @@ class Description:
         node, seen = mapping(value), set()
         while reference := text(node.get("$ref")):
             if reference in seen or (target := self.target(reference)) is None:
-                raise Unsupported(f"it refers to {reference}, which is not defined or was not read")
+                raise Unsupported(
+                    _("it refers to %(reference)s, which is not defined or was not read")
+                    % {"reference": reference}
+                )
             seen.add(reference)
             node = target | {key: item for key, item in node.items() if key != "$ref"}
         return node

@@ -12,6 +12,7 @@ from yarl import URL
 from registry.importers import documents
 from registry.importers.loosening import Warn
 from runtime.errors import ConfigError
+from runtime.translation import gettext as _
 
 # Gives the bytes at a URL, or at a path. Raises `ConfigError`. An upload has a mapping instead, by
 # relative path, so that none of this machine's files is read.
@@ -44,40 +45,41 @@ class Files:
                 _make_references_absolute(document, location)
                 self._parsed[location] = document
             except (ConfigError, ValueError, OSError) as error:
-                self._warn(f"{name} is not read. {error}")
+                self._warn(_("%(name)s is not read. %(error)s") % {"name": name, "error": error})
         return self._parsed[location]
 
     def _fetch(self, location: str, name: str) -> bytes:
         if self._read is None:
-            raise ConfigError("An upload reads no other file. Bundle the description into one.")
+            raise ConfigError(_("An upload reads no other file. Bundle the description into one."))
         if len(self._parsed) > MAX_FILES or self._bytes_left < 0 or monotonic() > self._deadline:
             raise ConfigError(
-                f"The limits are {MAX_FILES:,} files, {MAX_SECONDS} s and REACH_MAX_MANIFEST_BYTES."
+                _("The limits are %(files)s files, %(seconds)s s and REACH_MAX_MANIFEST_BYTES.")
+                % {"files": f"{MAX_FILES:,}", "seconds": MAX_SECONDS}
             )
         if callable(self._read):
             content = self._read(self._allowed(location))
         elif name in self._read:
             content = self._read[name]
         else:
-            raise ConfigError("It was not sent with the description.")
+            raise ConfigError(_("It was not sent with the description."))
         self._bytes_left -= len(content)
         if self._bytes_left < 0:
-            raise ConfigError("Together, the files are over REACH_MAX_MANIFEST_BYTES.")
+            raise ConfigError(_("Together, the files are over REACH_MAX_MANIFEST_BYTES."))
         return content
 
     def _allowed(self, location: str) -> str:
         if self._folder is None:
             if URL(location).origin() != URL(self._base).origin():
-                raise ConfigError("Only URLs of the description's own origin are fetched.")
+                raise ConfigError(_("Only URLs of the description's own origin are fetched."))
             return location.replace(" ", "%20")
         parts = urlsplit(location)
         path = Path(unquote(parts.path)).resolve()
         if parts.scheme != "file" or parts.netloc or not path.is_relative_to(self._folder):
-            raise ConfigError("Only files in or under the description's own folder are read.")
+            raise ConfigError(_("Only files in or under the description's own folder are read."))
         if any(part.startswith(".") for part in path.relative_to(self._folder).parts):
-            raise ConfigError("Hidden files are never read.")
+            raise ConfigError(_("Hidden files are never read."))
         if not path.is_file():
-            raise ConfigError("There is no such file.")
+            raise ConfigError(_("There is no such file."))
         return str(path)
 
 

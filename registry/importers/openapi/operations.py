@@ -16,6 +16,7 @@ from registry.importers.openapi.description import (
     mapping,
     text,
 )
+from runtime.translation import gettext as _
 
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
@@ -164,7 +165,7 @@ def _swagger_request(parameters: list[Node], consumes: list[str]) -> Node:
     bodies = [p for p in parameters if p.get("in") == "body"]
     fields = {text(p.get("name")): _to_openapi3(p) for p in parameters if p.get("in") == "formData"}
     if len(bodies) + bool(fields) > 1:
-        raise Unsupported("it declares more than one request body")
+        raise Unsupported(_("it declares more than one request body"))
     if bodies:
         media = {"schema": bodies[0].get("schema", _own_schema(bodies[0]))}
         types = [kind for kind in consumes if kind not in (FORM, MULTIPART)] or consumes

@@ -9,6 +9,7 @@ from registry.importers.openapi.description import Description, Node, Unsupporte
 from registry.importers.openapi.naming import snake_case
 from registry.importers.openapi.operations import Operation
 from registry.importers.openapi.security import Security
+from runtime.translation import gettext as _
 
 
 class Profiles:
@@ -46,8 +47,11 @@ class Profiles:
         if self._stored is not None and name not in self._stored:
             if server:
                 raise Unsupported(
-                    f"it is served from {server}; give the connector a profile '{name}' with that "
-                    "base_url, and import again"
+                    _(
+                        "it is served from %(server)s; give the connector a profile '%(name)s' "
+                        "with that base_url, and import again"
+                    )
+                    % {"server": server, "name": name}
                 )
             return {}
         return {"profile": name}
@@ -63,7 +67,9 @@ class Profiles:
     def _name(self, words: str, entry: Node) -> str:
         if (name := self._names.get(identity := repr(entry))) is None:
             if len(self._entries) == MAX_PROFILES:
-                raise Unsupported(f"a connector has at most {MAX_PROFILES} profiles")
+                raise Unsupported(
+                    _("a connector has at most %(limit)s profiles") % {"limit": MAX_PROFILES}
+                )
             name = snake_case(words)[:80].strip("_") or "profile"
             while name in self._entries:
                 name += f"_{len(self._entries) + 1}"
@@ -82,7 +88,11 @@ class Profiles:
             return own if _origin(own) else _origin(self._base) + own
         if self._is_described:
             raise Unsupported(
-                f"it is served from {own}; import it as another connector, with that base URL"
+                _(
+                    "it is served from %(server)s; import it as another connector, with that base "
+                    "URL"
+                )
+                % {"server": own}
             )
         if operation.servers == usual:
             return None

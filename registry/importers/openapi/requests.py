@@ -13,6 +13,7 @@ from registry.importers.openapi.schemas import Schemas
 from registry.importers.openapi.security import Security
 from runtime.spelling import fold
 from runtime.subschemas import Schema, closure
+from runtime.translation import gettext as _
 
 _USUAL_TYPES = {"json": "application/json", "form": FORM, "xml": "application/xml"}
 # An object with any of these is more than a list of fields, so it stays one argument.
@@ -77,7 +78,10 @@ class RequestMapper:
         place, name = text(parameter.get("in")), text(parameter.get("name"))
         required = parameter.get("required") is True
         if place not in ("path", "query", "header", "cookie") or not name:
-            raise Unsupported(f"its parameter '{name}' has no name, or no place that HTTP has")
+            raise Unsupported(
+                _("its parameter '%(name)s' has no name, or no place that HTTP has")
+                % {"name": name}
+            )
         if place == "path" or (place == "header" and name.lower() in RESERVED_HEADERS):
             return
         if place == "query" and re.search(rf"[?&]{re.escape(name)}=", self._operation.path):
@@ -91,7 +95,10 @@ class RequestMapper:
             return False
         if required and not security.sends(place, name):
             if name != (security.auth or {}).get("parameter"):
-                raise Unsupported(f"it needs '{name}', a second credential beside the connector's")
+                raise Unsupported(
+                    _("it needs '%(name)s', a second credential beside the connector's")
+                    % {"name": name}
+                )
             self._keys["credential_in"] = place
         return True
 
@@ -193,7 +200,10 @@ class RequestMapper:
         usual = "simple" if place in ("path", "header") else "form"
         style = text(written.get("style")) or usual
         if style not in STYLES[place]:
-            raise Unsupported(f"a parameter has the style '{style}', which a {place} cannot have")
+            raise Unsupported(
+                _("a parameter has the style '%(style)s', which a %(place)s cannot have")
+                % {"style": style, "place": place}
+            )
         explode = written.get("explode", style == "form") is True
         if not (is_object or "array" in types) and style not in ("label", "matrix"):
             return {}
