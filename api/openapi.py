@@ -7,9 +7,12 @@ from http import HTTPStatus
 from typing import Any, Literal, TypeVar
 
 import msgspec
+from django.http import HttpRequest, HttpResponse
 from django.utils import translation
+from django.views.decorators.http import require_safe
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, OpenApiResponse, extend_schema
+from rest_framework.renderers import JSONRenderer
 
 from gateway.outcomes import Code, Outcome
 
@@ -23,6 +26,7 @@ LISTING_ERRORS = dict.fromkeys([400, 401, 403, 503], Outcome)
 
 _REFERENCE = "#/components/schemas/{name}"
 _CREDENTIALS = {"bearer": "An agent's key, or a token.", "personalToken": "A personal token."}
+_TYPES = ["application/vnd.oai.openapi+json", "application/json"]
 _generating = threading.Lock()
 _types: set[type] = set()
 
@@ -71,18 +75,18 @@ def operation(
     return (lambda view: describe(allow_anonymous(view))) if public else describe
 
 
-class CachedGenerator(SchemaGenerator):
+@require_safe
+def description(request: HttpRequest) -> HttpResponse:
     """Anyone may ask for the description, which is slow to make, so a process makes it once."""
-
-    def get_schema(self, request: Any = None, public: bool = False) -> Any:
-        with _generating:
-            return _description()
+    with _generating:
+        return HttpResponse(_rendered(), request.get_preferred_type(_TYPES) or _TYPES[0])
 
 
 @cache
-def _description() -> Any:
+def _rendered() -> bytes:
     with translation.override("en"):
-        return SchemaGenerator().get_schema(public=True)  # type: ignore[no-untyped-call]
+        schema = SchemaGenerator().get_schema(public=True)  # type: ignore[no-untyped-call]
+        return bytes(JSONRenderer().render(schema))
 
 
 def allow_anonymous(view: View) -> View:

@@ -2,9 +2,9 @@
 
 from django.urls import include, path
 from django.views.generic import RedirectView
-from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
+from drf_spectacular.views import SpectacularSwaggerSplitView
 
-from api.openapi import CachedGenerator
+from api import openapi
 
 urlpatterns = [
     path("", include("api.urls")),
@@ -14,10 +14,6 @@ urlpatterns = [
     path("", include("console.login.urls")),
     path("admin/", include("console.urls")),
     path("api/v1/", include("api.operator.urls")),
-    path(
-        "openapi.json",
-        SpectacularJSONAPIView.as_view(generator_class=CachedGenerator),
-        name="schema",
-    ),
+    path("openapi.json", openapi.description, name="schema"),
     path("docs", SpectacularSwaggerSplitView.as_view(url_name="schema")),
 ]

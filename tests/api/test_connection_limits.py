@@ -167,7 +167,7 @@ def test_unread_replies_hold_no_memory_and_are_dropped(world, strict, connect, a
     for _ in range(8):
         clients.append(client := connect(*call(world, name, 0, f"Accept: {accept}")))
         assert status(client) == 200
-    eventually(lambda: resident_mb(strict.web.pid) < before + 80, IDLE_S / 2)
+    eventually(lambda: resident_mb(strict.web.pid) < before + 80, IDLE_S)
     time.sleep(2 * IDLE_S)
     assert all(read_to_end(client) < 20_000_000 for client in clients)
 

@@ -5,7 +5,7 @@ import pytest
 from registry.actions import save_entry
 from registry.models import Capability, Connector
 from runtime.errors import ConfigError
-from tests.harness.operator import console_superuser
+from tests.harness.operator_api import console_superuser
 from tests.harness.servers import capability, connect
 
 

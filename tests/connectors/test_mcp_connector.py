@@ -25,7 +25,7 @@ from runtime.errors import ConfigError
 from tests.harness import HANG, RESET, TESTER, Reply, eventually, free_port
 from tests.harness.installation import ROOT
 from tests.harness.mcp import EVENTS, ScriptedServer, connect, events, offer, reply_to, text
-from tests.harness.operator import console_superuser
+from tests.harness.operator_api import console_superuser
 from tests.harness.requirements import require_program
 from tests.harness.verdicts import verdict
 from tests.harness.world import error

@@ -10,7 +10,7 @@ from registry.actions import save_entry
 from registry.models import Connector
 from registry.specs import capability_spec
 from runtime.errors import ConfigError
-from tests.harness.operator import console_superuser
+from tests.harness.operator_api import console_superuser
 from tests.harness.servers import capability, connect
 from tests.harness.verdicts import verdict
 from tests.harness.world import error

@@ -477,7 +477,9 @@ def test_opening_a_link_decides_nothing(visitor, call):
 
 def test_a_rejection_shows_its_comment_and_sends_nothing(visitor, call, upstream):
     fields = {"decision": "reject", "comment": f"Too much {MARKUP}"}
-    html = visitor("approvers").submit(ticket_page(call(sensitive=True)), fields).text
+    approver, ticket = visitor("approvers"), ticket_page(call(sensitive=True))
+    approver.submit(ticket, fields)  # This leads to the next ticket, if one waits.
+    html = approver.get(ticket).text
     assert "Too much &lt;img" in html
     assert "never sent" in html
     assert upstream.requests == []

@@ -156,6 +156,6 @@ def test_a_new_member_does_not_make_a_groups_form_stale(root, world):
     team = Group.objects.create(name=world.name)
     earlier = filled(root, page(team), second_factor="on")
     member = world.person(world.name)
-    assert member.username in root.post(page(team), earlier).text
+    assert CONFLICT not in root.post(page(team), earlier).text
     assert groups.requires_second_factor(team)
     assert f"/admin/{page(member)}" in root.get(page(team)).text

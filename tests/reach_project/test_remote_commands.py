@@ -20,7 +20,7 @@ from runtime import yamltext
 from runtime.errors import ConfigError
 from tests.harness import Installation, Reply, eventually
 from tests.harness.installation import ROOT
-from tests.harness.operator import Operator
+from tests.harness.operator_api import Operator
 from tests.harness.world import call_id
 from tests.manifests.test_importing_client_files import SERVER
 

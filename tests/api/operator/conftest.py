@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def with_token(gateway):
-    from tests.harness.operator import Operator  # which needs Django to be set up
+    from tests.harness.operator_api import Operator  # which needs Django to be set up
 
     return lambda person, *scopes: Operator(gateway, person, *scopes)
 

@@ -8,7 +8,7 @@ from acl.models import Agent
 from audit.models import Event
 from registry.models import Capability, Connector
 from runtime import yamltext
-from tests.harness.operator import Operator
+from tests.harness.operator_api import Operator
 from tests.harness.world import World
 
 HOST_ENTRIES = [

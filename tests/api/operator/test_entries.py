@@ -10,7 +10,7 @@ from bench.installation import free_port
 from registry import entry_secrets
 from registry.models import Capability
 from runtime.models import Installation
-from tests.harness.operator import Operator
+from tests.harness.operator_api import Operator
 from tests.harness.world import error
 
 WEBHOOK_SECRET = "whsec_" + "A" * 32

@@ -18,7 +18,7 @@ from tests.accounts.test_providers import Company
 from tests.accounts.test_second_factors import Local
 from tests.harness.console import Visitor, page
 from tests.harness.identity_providers import age
-from tests.harness.operator import Operator
+from tests.harness.operator_api import Operator
 from tests.harness.polling import eventually
 
 

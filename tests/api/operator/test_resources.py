@@ -7,7 +7,7 @@ from django.utils import timezone
 from audit.models import Event
 from gateway.models import Call
 from tests.harness import RESET
-from tests.harness.operator import Operator
+from tests.harness.operator_api import Operator
 from tests.harness.world import call_id, error
 
 

@@ -22,7 +22,7 @@ from registry.actions import remove_all, set_secret
 from registry.models import Capability, ConfigObject, Connector, Secret
 from tests.harness import RESET, TESTER
 from tests.harness.console import Visitor, page
-from tests.harness.operator import Operator
+from tests.harness.operator_api import Operator
 from tests.harness.world import World, call_id
 
 PATHS = {
