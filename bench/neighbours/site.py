@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import httpx
 
@@ -32,6 +32,13 @@ def compact(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
+class Upstreams(NamedTuple):
+    """With one, the time that it spends on huge replies would be taken for the gateway's."""
+
+    shop: str
+    bulk: str
+
+
 def start_upstream(servers: Servers) -> str:
     servers.dir.chmod(0o755)  # for nginx's workers
     for name, size in {"small": 3000, "large": 12 * MB, "huge": 30 * MB}.items():
@@ -44,7 +51,7 @@ def start_upstream(servers: Servers) -> str:
     )
 
 
-def _manifest(upstream: str) -> dict[str, Any]:
+def _manifest(upstreams: Upstreams) -> dict[str, Any]:
     def tool(name: str, endpoint: str = "/stock", **keys: Any) -> dict[str, Any]:
         shared = {"connector": "bulk", "input_schema": _ANYTHING}
         return {"name": name, "endpoint": endpoint, **shared, **keys}
@@ -56,8 +63,8 @@ def _manifest(upstream: str) -> dict[str, Any]:
     conditions = [f"args.lines.all(line, line.n != {-n})" for n in range(1, 11)]
     return {
         "connectors": [
-            {"name": "shop", "base_url": upstream, "max_concurrency": SLOTS},
-            {"name": "bulk", "base_url": upstream},
+            {"name": "shop", "base_url": upstreams.shop, "max_concurrency": SLOTS},
+            {"name": "bulk", "base_url": upstreams.bulk},
         ],
         "capabilities": [
             tool("stock.query", **governed),
@@ -94,9 +101,9 @@ def _manifest(upstream: str) -> dict[str, Any]:
 class Site:
     """Each request is the agent `careless`'s, unless it names another agent, or None for no key."""
 
-    def __init__(self, product: Product, upstream: str) -> None:
+    def __init__(self, product: Product, upstreams: Upstreams) -> None:
         self.product, self.installation = product, product.installation
-        product.apply(manifest := _manifest(upstream))
+        product.apply(manifest := _manifest(upstreams))
         self._keys = {
             agent["name"]: self.installation.reach("key", "create", agent["name"]).stdout.strip()
             for agent in manifest["agents"]

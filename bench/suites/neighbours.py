@@ -9,7 +9,7 @@ from functools import partial
 from bench import product
 from bench.neighbours import good_agent, memory_cap
 from bench.neighbours.loads import LOADS, Step
-from bench.neighbours.site import Site, start_upstream
+from bench.neighbours.site import Site, Upstreams, start_upstream
 from bench.redis_failover import RedisPair
 from bench.servers import Servers
 from bench.suite import Bench, Row, print_table
@@ -27,13 +27,13 @@ class Seen:
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    servers = bench.stack.enter_context(Servers())
-    upstream = start_upstream(servers)
+    servers = [bench.stack.enter_context(Servers()) for _ in Upstreams._fields]
+    upstreams = Upstreams(*map(start_upstream, servers))
     with product.serving() as ours:
-        site = Site(ours, upstream)
+        site = Site(ours, upstreams)
         seen = {name: _beside(bench, site, name, load(site)) for name, load in LOADS.items()}
-    with RedisPair(servers.dir) as redis, product.serving(REDIS_URL=redis.url) as ours:
-        site, name = Site(ours, upstream), "Redis fails over"
+    with RedisPair(servers[0].dir) as redis, product.serving(REDIS_URL=redis.url) as ours:
+        site, name = Site(ours, upstreams), "Redis fails over"
         seen[name] = _beside(bench, site, name, partial(_fail_over, redis))
 
     headings = ["Calls", "Failed", "p50 ms", "p99 ms", "Slowest ms", "Peak MB", "Unknown writes"]
