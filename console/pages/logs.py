@@ -1,8 +1,8 @@
 """The call log and the event log. Their rows are never counted, so large logs stay fast.
 
 Link to `url_of(CallRecord)` with any of these, each an exact match: `agent`, `user`, `capability`,
-`connector`, `outcome` (a `Status`), `error_code` and `id` (of a trace or a call). With `user` or
-`since`, it also takes `client` (a connection's id) and `group`. Link to `url_of(Event)`
+`connector`, `outcome` (a `Status`), `error_code` and `id` (of a trace or a call). With `user` or a
+short period, it also takes `client` (a connection's id) and `group`. Link to `url_of(Event)`
 with `subject`, `actor`, `kind` (the start of an action) and `show=configuration`.
 Both take `since` and `until` (ISO times with an offset; `until` is left out).
 A trace is drawn at `url_of(CallRecord, "trace")`, with `id`, and a session at

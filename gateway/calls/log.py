@@ -21,6 +21,7 @@ from runtime.actors import Actor
 
 # The filter for running calls looks this far back for streams, which only the log knows of.
 _LONGEST_STREAM = timedelta(days=1)
+_MAX_SCANNED = timedelta(days=2)
 
 
 def current_calls(actor: Actor) -> QuerySet[CallRecord]:
@@ -74,9 +75,11 @@ class CallFilter(LogFilter):
 
     def clean(self) -> None:
         """An index of clients or groups would slow every call, so another filter must narrow."""
-        if not any(map(self.cleaned_data.get, ("user", "id", "since"))):
-            for name in filter(self.cleaned_data.get, ("client", "group")):
-                self.add_error(name, _("Give a user or a start time too."))
+        given = self.cleaned_data
+        since, until = given.get("since"), given.get("until") or timezone.now()
+        if not (given.get("user") or given.get("id") or (since and until - since <= _MAX_SCANNED)):
+            for name in filter(given.get, ("client", "group")):
+                self.add_error(name, _("Give a user too, or a period of at most two days."))
 
     def match(self, name: str, value: Any) -> Q:
         if name in ("client", "group"):

@@ -198,4 +198,5 @@ def test_the_call_log_shows_and_filters_by_client_and_group(world, operator, tea
 
     assert listed(user=kim.username, client=client.id).count(f"{kim.username} signed in") == 1
     assert listed(group=team, since=period.since.isoformat()).count(name) == 2
-    assert "Give a user or a start time too." in listed(group=team)
+    for too_wide in ({}, {"since": "2020-01-01"}):
+        assert "a period of at most two days" in listed(group=team, **too_wide)
