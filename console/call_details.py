@@ -13,13 +13,14 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext_lazy as _
 
 from acl.callers import CLIENT_PREFIX
-from acl.models import Agent, Grant, Rule
+from acl.models import Grant
 from acl.sign_in.models import ClientConnection
 from audit.masking import MASK, is_masked, mask_text
 from audit.models import CallRecord, Event, Log
 from connectors.http.operations import PLACEHOLDER
 from console.display import as_json, badge, link, user_of, visible
 from console.navigation import url_of
+from gateway.simulation.rights import may_see_overview
 from registry.models import Capability, Connector
 from runtime.actors import Actor
 
@@ -120,7 +121,7 @@ def upstream_request(call: CallRecord) -> str:
 
 def explain_url(call: CallRecord, actor: Actor) -> str:
     """The page Explain, filled in from a call. It is empty for someone who may not open it."""
-    if not all(actor.may("view", model) for model in (Agent, Rule, Capability)):
+    if not may_see_overview(actor):
         return ""
     narrowing, arguments = call.narrowing or {}, json.dumps(call.input_args, ensure_ascii=False)
     query = {

@@ -67,7 +67,7 @@ class Request(msgspec.Struct, frozen=True):
     @property
     def is_large(self) -> bool:
         """Its checks may wait for a child process, so they must run in a thread."""
-        return self.size > offload.SMALL_BYTES
+        return self.size > offload.INLINE_BYTES
 
 
 class Origin(NamedTuple):

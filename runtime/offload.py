@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 _CHILD_SETTINGS = ("REACH_MAX_DEPTH", "REACH_MAX_REPLY_BYTES")
 IDLE_SECONDS = 60
 # Work on this many bytes or fewer takes about as long as the move to a thread.
-SMALL_BYTES = 16 * 1024
+INLINE_BYTES = 16 * 1024
 # A call into C or Rust on this many JSON values can keep the GIL for tens of milliseconds.
 MANY_VALUES = 20_000
 
@@ -98,7 +98,7 @@ async def in_thread_if_large(
     **kwargs: Arguments.kwargs,
 ) -> Result:
     """As `in_thread`, for work on `size` bytes. Small work is done on the event loop."""
-    if size <= SMALL_BYTES:
+    if size <= INLINE_BYTES:
         return function(*args, **kwargs)
     return await in_thread(agent, function, *args, **kwargs)
 

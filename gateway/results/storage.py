@@ -65,7 +65,7 @@ async def save(blob: Blob, chunks: AsyncIterable[bytes], expected_size: int = 0)
                 raise FileTooLarge
             if size > reserved:
                 reserved = await _reserve(blob, size, 2 * size)
-            encrypted = cipher.encrypt(_nonce(blob.size // FRAME), frame, None)
+            encrypted = cipher.encrypt(frame_nonce(blob.size // FRAME), frame, None)
             await _storage(blob, _append_to_draft, blob.id, encrypted)
             blob.size = size
         await _storage(blob, _store_draft, blob.id)
@@ -82,7 +82,7 @@ async def read(blob: Blob, start: int = 0, end: int | None = None) -> AsyncItera
         await _storage(blob, file.seek, start // FRAME * (FRAME + _TAG))
         for offset in range(start - start % FRAME, end, FRAME):
             encrypted = await _storage(blob, file.read, FRAME + _TAG)
-            frame = cipher.decrypt(_nonce(offset // FRAME), encrypted, None)
+            frame = cipher.decrypt(frame_nonce(offset // FRAME), encrypted, None)
             yield frame[max(0, start - offset) : end - offset]
 
 
@@ -162,8 +162,8 @@ async def _storage(blob: Blob, operation: Callable[..., Any], *arguments: Any) -
         raise BackendUnavailable("file storage") from error
 
 
-def _nonce(frame: int) -> bytes:
-    return frame.to_bytes(12)  # This is unique, since each blob has a key of its own.
+def frame_nonce(frame: int) -> bytes:
+    return frame.to_bytes(12)  # This is unique, since each blob or part has a key of its own.
 
 
 async def _frames(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:

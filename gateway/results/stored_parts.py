@@ -8,6 +8,7 @@ from typing import Any
 
 from gateway import outcomes
 from gateway.outcomes import Outcome, reference_to, stored_part_in
+from gateway.results.storage import frame_nonce
 from runtime import byte_budget, keyring, offload, postgres
 from runtime.jsontext import LargeJson
 
@@ -38,7 +39,7 @@ async def save(call_id: str, outcome: Outcome) -> None:
         if type(part) is LargeJson:
             cipher = keyring.current().cipher(part.id.encode())
             for number, start in enumerate(range(0, len(part.text), _FRAME)):
-                frame = cipher.encrypt(_nonce(number), part.text[start : start + _FRAME], None)
+                frame = cipher.encrypt(frame_nonce(number), part.text[start : start + _FRAME], None)
                 await postgres.for_large_rows().rows(_INSERT, call_id, part.id, number, frame)
 
 
@@ -66,9 +67,5 @@ async def load_part(value: Any, agent: int) -> Any:
         async with postgres.for_large_rows().cursor() as cursor:
             await cursor.execute(_SELECT, (part_id, number), binary=True)
             [(frame,)] = await cursor.fetchall()
-        frames.append(cipher.decrypt(_nonce(number), frame, None))
+        frames.append(cipher.decrypt(frame_nonce(number), frame, None))
     return LargeJson(await offload.in_thread(agent, b"".join, frames))
-
-
-def _nonce(frame: int) -> bytes:
-    return frame.to_bytes(12)  # This is unique, since each part has a key of its own.

@@ -5,7 +5,7 @@ from django.db.models import Model
 from acl.models import Agent, Rule
 from audit.models import CallRecord
 from registry.models import Capability
-from runtime.actors import Actor
+from runtime.actors import Actor, Forbidden
 
 
 def require_overview(actor: Actor, *more: type[Model]) -> None:
@@ -13,9 +13,12 @@ def require_overview(actor: Actor, *more: type[Model]) -> None:
 
     Add `CallRecord` for past calls, and for a person's groups, which the call log also shows.
     """
-    models: list[type[Model]] = [Agent, Rule, Capability, *more]
-    for model in models:
-        actor.require("view", model)
+    if not may_see_overview(actor, *more):
+        raise Forbidden
+
+
+def may_see_overview(actor: Actor, *more: type[Model]) -> bool:
+    return all(actor.may("view", model) for model in (Agent, Rule, Capability, *more))
 
 
 def labels_to_assume(actor: Actor, given: list[str]) -> list[str] | None:
