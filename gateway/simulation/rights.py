@@ -18,7 +18,8 @@ def require_overview(actor: Actor, *more: type[Model]) -> None:
 
 
 def may_see_overview(actor: Actor, *more: type[Model]) -> bool:
-    return all(actor.may("view", model) for model in (Agent, Rule, Capability, *more))
+    models: list[type[Model]] = [Agent, Rule, Capability, *more]
+    return all(actor.may("view", model) for model in models)
 
 
 def labels_to_assume(actor: Actor, given: list[str]) -> list[str] | None:
