@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from acl.models import Agent, Key, Rule
 from audit.models import CallRecord
-from console import dashboard
+from console import dashboard, inbox
 from console.navigation import url_of
 from console.pages.base import actor_of
 from console.pages.keys import sign_in_agents
@@ -36,6 +36,7 @@ def home_context(request: HttpRequest) -> dict[str, Any]:
         context["search_problem"] = model_problem()
     if is_approver(actor):
         context["tickets"] = _queue(waiting_tickets(actor).order_by("expires_at"))
+        context["ticket_rows"] = inbox.rows(list(context["tickets"]["first"]))
     if actor.may_some("view", Call):
         context["unknown"] = _queue(unknown_calls(actor))
     is_unused = context.get("steps") and not CallRecord.objects.exists()

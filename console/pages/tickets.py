@@ -1,7 +1,6 @@
 """The approver's inbox, and the page on which a ticket is decided."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from django import forms
@@ -20,13 +19,11 @@ from approvals.models import Ticket, TicketState
 from audit.masking import mask_text
 from audit.models import CallRecord
 from audit.writer import record_event
-from console import arguments, display, earlier_calls, ticket_details, ticket_reasons
+from console import arguments, display, earlier_calls, inbox, ticket_details, ticket_reasons
 from console.forms.base import ConsoleForm
 from console.navigation import url_of
 from console.pages.base import ConsoleAdmin, actor_of, current_config, posted
-from gateway.calls import actions, store
-from gateway.invocation import TRIAL
-from gateway.models import Call
+from gateway.calls import actions
 from gateway.queues import ALL, WAITING, find_tickets, is_approver, waiting_tickets
 from runtime.actors import Forbidden
 from runtime.errors import ConfigError
@@ -64,14 +61,6 @@ class InboxFilter(admin.SimpleListFilter):
         # A search that finds little reads every ticket. This spares the count from doing so again.
         ids = list(found.order_by().values_list("pk", flat=True)[:FEW_RESULTS])
         return queryset.filter(pk__in=ids) if len(ids) < FEW_RESULTS else found
-
-
-@dataclass(frozen=True)
-class InboxRow:
-    ticket: Ticket
-    user: str
-    key_arguments: list[arguments.Row]
-    is_stopped: bool
 
 
 class TicketAdmin(ConsoleAdmin):
@@ -112,7 +101,7 @@ class TicketAdmin(ConsoleAdmin):
         if listed := getattr(response, "context_data", {}).get("cl"):
             # This hides the heading's count, which the page does not refresh.
             listed.full_result_count = listed.result_count
-            response.context_data["rows"] = _inbox_rows(list(listed.result_list))
+            response.context_data["rows"] = inbox.rows(list(listed.result_list))
         return response
 
     def object_page(self, request: HttpRequest, obj: Ticket) -> HttpResponse:
@@ -134,7 +123,7 @@ class TicketAdmin(ConsoleAdmin):
         details = ticket_details.of_call(request, obj, unmasked=unmasked)
         details |= {
             "unmasked": unmasked,
-            "named_user": _named_user(obj, details["call"]),
+            "named_user": inbox.named_user(obj, details["call"]),
             "standing": standing,
             "shortfall": quorum.ticket_shortfall(obj),
             "votes": [
@@ -156,28 +145,6 @@ def _found(request: HttpRequest, show: str) -> QuerySet[Ticket]:
     except ConfigError as error:
         messages.error(request, str(error))
         return Ticket.objects.none()
-
-
-def _inbox_rows(tickets: list[Ticket]) -> list[InboxRow]:
-    config = current_config()
-    columns = "agent_id", "agent_name", "capability", "terms", "interface"
-    calls = Call.objects.only(*columns).in_bulk([ticket.pk for ticket in tickets])
-
-    def row(ticket: Ticket, call: Call) -> InboxRow:
-        spec = ticket_details.accepted_spec(config, call)
-        fixed, schema = (spec.fixed, spec.input_schema) if spec else ({}, {})
-        given = {k: v for k, v in (ticket.masked_arguments or {}).items() if k not in fixed}
-        key_arguments = arguments.key_rows(given, schema, arguments.files_in(given, ticket.owner))
-        is_stopped = ticket.state == TicketState.OPEN and not store.enabled_agent(config, call)
-        return InboxRow(ticket, _named_user(ticket, call), key_arguments, is_stopped)
-
-    return [row(ticket, calls[ticket.pk]) for ticket in tickets if ticket.pk in calls]
-
-
-def _named_user(ticket: Ticket, call: Call) -> str:
-    """A trial's hint is the name of the person who is logged in, so it is verified too."""
-    name = ticket.user or ticket.user_hint
-    return name and display.user_name(name, bool(ticket.user) or call.interface == TRIAL)
 
 
 def _go_to_next(request: HttpRequest, decided: Ticket) -> HttpResponse:

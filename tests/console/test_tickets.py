@@ -69,6 +69,7 @@ def test_the_inbox_shows_key_arguments_and_marks_a_hint(world, approver):
     shown = text_of(approver.get(INBOX))
     assert f"{refund} Order A-1042 note Broken lines[0] 1 lines[1] 2 {world.name}" in shown
     assert "for ceo (not verified)" in shown
+    assert f"{refund} Order A-1042 note Broken" in text_of(approver.get(""))
 
 
 @pytest.mark.parametrize(
