@@ -84,7 +84,7 @@ def test_the_links_resolve(page):
 
 
 def test_the_manifest_page_has_every_key_or_links_to_it():
-    page = manual.ROOT / "docs/manifest.md"
+    page = manual.ROOT / "docs/reference/manifest.md"
 
     def missing(keys, text):
         return {key for key in keys if not re.search(rf"`{key}[`.:]|\b{key}: ", text)}
