@@ -35,7 +35,7 @@ CLOCK = re.compile(r"\d\d?[:-]\d\d[:-]\d\d(-\d{3}Z)?(\s[AP]M)?|\[ *\d+ms\]|conso
 
 
 def documented_differences(server):
-    page = (ROOT / "docs/mcp-resources.md").read_text()
+    page = (ROOT / "docs/reference/mcp-servers.md").read_text()
     return set(re.findall(rf"^\| {server} \| `(.+?)` \| \S", page, re.MULTILINE))
 
 
