@@ -4,7 +4,8 @@ Run it with the secret that the gateway has for it:
 
     SCAN_SECRET=whsec_... python examples/hooks/scanner.py 8090
 
-It looks for one phrase, so it shows the protocol and is no real defence. See docs/hooks.md.
+It looks for one phrase, so it shows the protocol and is no real defence. The protocol is
+described in docs/reference/rules.md.
 """
 
 import json
