@@ -1,4 +1,4 @@
-"""One scripted agent through each client of docs/clients.md, run as that page shows it."""
+"""One scripted agent through each client of docs/connect-clients.md, run as that page shows it."""
 
 import os
 import re
@@ -120,7 +120,7 @@ def refund_twice(world, approve_later):
 
 
 def command_for(client, installed, folder):
-    page = (manual.ROOT / "docs/clients.md").read_text()
+    page = (manual.ROOT / "docs/connect-clients.md").read_text()
     section = page.partition(f"### {client}\n")[2].partition("\n##")[0]
     if linked := re.search(r"\]\(\.\./(sdk/examples/\w+\.py)\)", section):
         return [sys.executable, manual.ROOT / linked[1]]
