@@ -120,7 +120,7 @@ class Scene:
             yield self.named([name])[0], {k: v for k, v in given.items() if v is not None}
 
     def expected(self, narrowing, name, args):
-        """The verdict, as docs/policy.md describes it."""
+        """The verdict, as docs/rules.md describes it."""
         tool = TOOLS.get(name.partition(".")[2])
         tool = tool if tool and tool.get("enabled", True) else None
         effect = tool and tool.get("effect", "read" if tool["method"] == "GET" else "write")
