@@ -1,12 +1,17 @@
 """The manual's Python examples that another program calls. The demo's tests run the others."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import ExitStack
 from time import perf_counter
 
+import pytest
+
 from bench import product, stock
 from bench.load import Result, Target
 from bench.suite import Bench, Row
+from connectors.base import Answered, Outbound
+from connectors.files import Files
 from tests.harness.python_examples import Special
 from tests.harness.requirements import require_program
 
@@ -15,6 +20,32 @@ def defined_by(special, **names):
     example = special.example
     exec(compile(example.text, str(example), "exec"), names)
     return names
+
+
+def test_the_example_of_a_handler_gives_a_price_or_refuses():
+    quote = defined_by(Special.HANDLER)["quote"]
+    assert quote("SKU-10086")["price"] > 0
+    with pytest.raises(Answered):
+        quote("SKU-0")
+
+
+def test_the_example_of_a_plug_in_sends_its_command():
+    kind, received = defined_by(Special.PLUG_IN, __name__=__name__)["PrinterConnector"], []
+
+    async def printer(reader, writer):
+        received.append(await reader.readline())
+        writer.write(b"OK\n")
+        writer.close()
+
+    async def print_a_label():
+        async with await asyncio.start_server(printer, "127.0.0.1") as server:
+            port = server.sockets[0].getsockname()[1]
+            connector = kind(kind.config_type(url=f"printer://127.0.0.1:{port}"), None)
+            outbound = Outbound("call-1", {}, True, 5, Files())
+            return await connector.send(kind.operation_type(template="label"), outbound)
+
+    assert asyncio.run(print_a_label()) == {"printed": True}
+    assert received == [b"PRINT label call-1\n"]
 
 
 def test_the_example_of_a_test_passes(world):

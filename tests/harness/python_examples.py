@@ -17,6 +17,8 @@ class Special(Enum):
     APPROVAL = "client.wait("
     PUBLISHED_FUNCTION = "serve_forever("
     # tests/docs/test_python_examples.py runs these.
+    HANDLER = "def quote("
+    PLUG_IN = "class PrinterConnector"
     TEST = "def test_"
     BENCHMARK_SUITE = "def run(bench"
 
