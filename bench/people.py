@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +19,8 @@ from typing import TYPE_CHECKING
 import httpx
 
 from bench.installation import Installation
-from bench.load import FailedRun
+from bench.load import FailedRun, Target
+from bench.product import Product
 
 if TYPE_CHECKING:
     from django.contrib.auth.models import User
@@ -26,11 +28,26 @@ if TYPE_CHECKING:
     from acl.models import Agent
     from acl.signing import Signer
 
-AGENT, CONNECTOR, GROUP = "assistant", "stock_own", "staff"
+AGENT, READ, CONNECTOR, GROUP = "assistant", "stock.own", "stock_own", "staff"
 # Each person is in one of these too.
 TEAMS = [f"team{number}" for number in range(20)]
 SIGN_INS_A_SECOND = 5
 REDIRECT_URI = "http://127.0.0.1/callback"
+
+
+def target(ours: Product, upstream: str, count: int) -> Target:
+    """A read that this many people make in turn, each with their own upstream token."""
+    urls = {"authorize_url": f"{upstream}/authorize", "token_url": f"{upstream}/token"}
+    ours.declare(READ, upstream, auth={"type": "user_oauth", "client_id": "reach", **urls})
+    agent = {"name": AGENT, "roles": ["employee"], "sign_in": {"groups": [GROUP]}}
+    rules = [
+        {"name": "teams", "role": "employee", "groups": TEAMS, "allow": "stock.*"},
+        {"name": "no_guests", "role": "employee", "groups": ["guests"], "deny": "stock.*"},
+    ]
+    ours.apply({"agents": [agent], "acl": {"rules": rules}})
+    read = ours.target(READ)
+    tokens = create(ours.installation, count)
+    return replace(read, call=replace(read.call, tokens=tokens))
 
 
 def create(installation: Installation, count: int) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from bench.load import Call, Target
-from bench.peers import contextforge, fastmcp, litellm, nginx
+from bench.peers import bare_proxy, contextforge, fastmcp, litellm, nginx
 from bench.servers import Servers
 
 # Each starts its servers, the one that answers last, and returns the call to repeat.
@@ -12,6 +12,7 @@ PEERS: dict[str, Callable[[Servers, str], Call]] = {
     "fastmcp": fastmcp.start,
     "litellm": litellm.start,
     "contextforge": contextforge.start,
+    "bare-proxy": bare_proxy.start,
     "nginx": nginx.start,
 }
 

@@ -1,4 +1,4 @@
-"""A plain reverse proxy: the practical limit."""
+"""A plain reverse proxy: the limit for any gateway."""
 
 from urllib.parse import urlencode
 

@@ -11,7 +11,7 @@ from bench.suite import Bench, Row
 CONNECTIONS = 32
 READ = "stock.query"
 RULES = [
-    {"name": "stock_is_private", "role": "*", "match": READ, "label": "private"},
+    {"name": "stock_is_private", "role": "*", "match": "stock.*", "label": "private"},
     {
         "name": "no_leaks",
         "role": "*",

@@ -4,12 +4,15 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bench import product, stock
+from bench import people, product, stock
 from bench.load import Call, FailedRun, Target
 from bench.peers import fastmcp, mcp
+from bench.product import Product
 from bench.servers import Servers
 from bench.suite import Bench, Row, ratio
+from bench.suites import labels
 
+PEOPLE = 32
 TOOLS = 1000
 DESCRIPTION = "Stock on hand for one SKU, in the warehouse of this number."
 REVISION = "2026-07-28"
@@ -29,28 +32,33 @@ def run(bench: Bench) -> Iterator[Row]:
     ours = bench.stack.enter_context(product.serving())
     ours.declare("stock.query", upstream)
 
-    routing = {"MCP-Protocol-Version": REVISION, "Mcp-Method": "tools/call"}
-    headers = ours.headers | mcp.HEADERS | routing | {"Mcp-Name": "stock__query"}
-    body = mcp.tools_call("stock__query", _meta=META)
-    call = Call(f"{ours.installation.url}/mcp", headers, body, stock.PROOF)
-    calling = replace(ours.target("stock.query"), call=call)
-    targets = {product.NAME: calling} | bench.start_peers(upstream, "fastmcp")
-    rates = {
-        name: result.calls_per_s
-        for name, result in bench.compare("MCP calls, 32 connections", targets, 32).items()
-    }
+    calling = _over_mcp(ours, ours.target("stock.query"), "stock__query")
+    governed = bench.stack.enter_context(product.serving())
+    signed_in = _over_mcp(governed, people.target(governed, upstream, PEOPLE), "stock__own")
+    governed.apply({"acl": {"rules": labels.RULES}})
+    targets = {product.NAME: calling, "signed in": signed_in}
+    targets |= bench.start_peers(upstream, "fastmcp")
+    results = bench.compare("MCP calls, 32 connections", targets, 32)
+    if (labelled := governed.count("gateway_sessionlabel")) != PEOPLE:
+        raise FailedRun(f"The sessions of {PEOPLE} people have {labelled} labels.")
+    rates = {name: result.calls_per_s for name, result in results.items()}
     yield Row(
-        "Calls a second through /mcp, against FastMCP",
+        "Calls a second through /mcp with a key, against FastMCP",
         ratio(rates[product.NAME], rates.get("fastmcp")),
         "{:.2f}×",
-        must=1.5,
-        goal=2.5,
+    )
+    yield Row(
+        "The same by signed-in people under session rules",
+        ratio(rates["signed in"], rates.get("fastmcp")),
+        "{:.2f}×",
+        must=2.5,
+        goal=4,
     )
 
     entry = {"connector": "stock_query", "endpoint": "/stock", "description": DESCRIPTION}
     entries = [{"name": f"stock.query_{n}", "input_schema": stock.SCHEMA} for n in range(1, TOOLS)]
     ours.apply({"capabilities": [entry | one for one in entries]})
-    targets = {product.NAME: Target(_listing(call), calling.web_pid, calling.all_pids)}
+    targets = {product.NAME: Target(_listing(calling.call), calling.web_pid, calling.all_pids)}
     if "fastmcp" in bench.peers:
         servers = bench.stack.enter_context(Servers())
         theirs = _listing(fastmcp.start(servers, upstream, MANY_TOOLS))
@@ -64,6 +72,13 @@ def run(bench: Bench) -> Iterator[Row]:
         must=2,
         goal=5,
     )
+
+
+def _over_mcp(ours: Product, read: Target, tool: str) -> Target:
+    routing = {"MCP-Protocol-Version": REVISION, "Mcp-Method": "tools/call", "Mcp-Name": tool}
+    headers, body = ours.headers | mcp.HEADERS | routing, mcp.tools_call(tool, _meta=META)
+    url = f"{ours.installation.url}/mcp"
+    return replace(read, call=replace(read.call, url=url, headers=headers, body=body))
 
 
 def _listing(call: Call) -> Call:

@@ -1,7 +1,6 @@
 """People: what signing in, rules by group and a person's own upstream token cost a read."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from bench import people, product, stock
@@ -17,7 +16,7 @@ CONNECTIONS = 32
 def run(bench: Bench) -> Iterator[Row]:
     upstream = bench.stack.enter_context(stock.upstream())
     ours = bench.stack.enter_context(product.serving())
-    key, person = _with_key(ours, upstream), _with_people(ours, upstream)
+    key, person = _with_key(ours, upstream), people.target(ours, upstream, PEOPLE)
     bench.warm_up(key, CONNECTIONS)
     memory_before = resident_mb(ours.pid("web"))
     seconds = 2.0
@@ -53,20 +52,6 @@ def _with_key(ours: Product, upstream: str) -> Target:
     ours.declare("stock.query", upstream, auth={"type": "bearer", "secret": "stock"})
     ours.installation.reach("secret", "set", "stock", "--connector", "stock_query", input="s" * 43)
     return ours.target("stock.query")
-
-
-def _with_people(ours: Product, upstream: str) -> Target:
-    urls = {"authorize_url": f"{upstream}/authorize", "token_url": f"{upstream}/token"}
-    ours.declare("stock.own", upstream, auth={"type": "user_oauth", "client_id": "reach", **urls})
-    agent = {"name": people.AGENT, "roles": ["employee"], "sign_in": {"groups": [people.GROUP]}}
-    rules = [
-        {"name": "teams", "role": "employee", "groups": people.TEAMS, "allow": "stock.*"},
-        {"name": "no_guests", "role": "employee", "groups": ["guests"], "deny": "stock.*"},
-    ]
-    ours.apply({"agents": [agent], "acl": {"rules": rules}})
-    target = ours.target("stock.own")
-    tokens = people.create(ours.installation, PEOPLE)
-    return replace(target, call=replace(target.call, tokens=tokens))
 
 
 def _generation(ours: Product) -> object:

@@ -17,7 +17,7 @@ def run(bench: Bench) -> Iterator[Row]:
     ours.declare("stock.query_slowly", slow)
 
     targets = {product.NAME: ours.target("stock.query")} | bench.start_peers(
-        fast, "fastmcp", *GATEWAYS
+        fast, "bare-proxy", "fastmcp", *GATEWAYS
     )
     busy = bench.compare("Reads, 32 connections", targets, 32)
     rates = {name: result.calls_per_s for name, result in busy.items()}
@@ -26,25 +26,31 @@ def run(bench: Bench) -> Iterator[Row]:
         "Reads a second, against FastMCP",
         ratio(rates[product.NAME], rates.get("fastmcp")),
         "{:.2f}×",
-        must=2,
-        goal=3,
+        must=3.5,
+        goal=5,
     )
     yield Row(
         "Reads a second, against the faster of ContextForge and LiteLLM",
         ratio(rates[product.NAME], fastest),
         "{:.1f}×",
-        must=15,
-        goal=25,
+        must=25,
+        goal=40,
+    )
+    yield Row(
+        "Reads a second, against a bare proxy",
+        ratio(rates[product.NAME], rates.get("bare-proxy")),
+        "{:.0%}",
     )
 
     alone = bench.compare("Reads, 1 connection", targets, 1)
-    quickest = min((alone[name].p50_ms for name in GATEWAYS if name in alone), default=None)
+    times = {name: result.p50_ms for name, result in alone.items()}
     yield Row(
-        "Median latency at 1 connection, against the lower of those two",
-        quickest and quickest / alone[product.NAME].p50_ms,
-        "1/{:.1f}",
-        must=4,
-        goal=8,
+        "A lone read's median time, against FastMCP's",
+        ratio(times[product.NAME], times.get("fastmcp")),
+        "{:.2f}×",
+        must=1.4,
+        goal=1,
+        lower_is_better=True,
     )
 
     targets = {product.NAME: ours.target("stock.query_slowly")} | bench.start_peers(slow, "nginx")
@@ -54,8 +60,8 @@ def run(bench: Bench) -> Iterator[Row]:
         "256 connections to a 200 ms upstream, against nginx",
         ratio(rates[product.NAME], rates.get("nginx")),
         "{:.1%}",
-        must=0.85,
-        goal=0.95,
+        must=0.9,
+        goal=0.97,
     )
 
     yield Row(

@@ -62,8 +62,8 @@ def _rates(bench: Bench, ours: Product, upstream: str) -> Iterator[Row]:
         "Synchronous writes a second, against FastMCP",
         ratio(rates["writes"], rates.get("fastmcp")),
         "{:.2f}×",
-        must=1.5,
-        goal=2.5,
+        must=2.3,
+        goal=3.5,
     )
     yield Row(
         "Background calls drained a second, against those writes",
