@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Self, get_args
 
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_noop
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -19,6 +18,7 @@ from pydantic_core import ErrorDetails
 
 from runtime import jsontext
 from runtime.errors import ConfigError, ConfigErrors, Place, did_you_mean
+from runtime.translation import gettext_noop
 
 MAX_NAME = 200
 STORED = "stored"

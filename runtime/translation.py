@@ -7,3 +7,8 @@ def gettext(message: str) -> str:
     from django.utils import translation
 
     return translation.gettext(message) if apps.ready else message
+
+
+def gettext_noop(message: str) -> str:
+    """Mark a message for translation. Django's own function needs settings even for this."""
+    return message

@@ -1,6 +1,9 @@
 """The manual's Python examples that another program calls. The demo's tests run the others."""
 
 import asyncio
+import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from time import perf_counter
@@ -68,3 +71,10 @@ def test_the_example_of_a_benchmark_suite_gives_a_row(monkeypatch):
     with ExitStack() as stack:
         [row] = run(Bench(seconds=1, rounds=1, peers=(), stack=stack, audit_rows=0))
     assert row.figure > 0
+
+
+def test_a_plug_in_can_be_imported_without_django_settings():
+    program = "import connectors.base, connectors.files, connectors.http, connectors.python"
+    env = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
+    ended = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    assert ended.stderr == ""
