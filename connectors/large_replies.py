@@ -15,11 +15,11 @@ from io import FileIO
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple, TypeVar
 
-from django.conf import settings
-
 from connectors.base import PerhapsSent
 from runtime import byte_budget, large_json, offload
+from runtime.cached_settings import settings
 from runtime.large_json import LARGE_BYTES
+from runtime.timeouts import Timeout
 
 Result = TypeVar("Result")
 
@@ -33,7 +33,7 @@ _disk_threads = offload.FairPool("spool", size=4, share=1)
 
 class Attempt(NamedTuple):
     agent: int
-    timeout: asyncio.Timeout
+    timeout: asyncio.Timeout | Timeout
     task: asyncio.Task[Any] | None
 
 
@@ -75,11 +75,11 @@ class Spool:
         self._file.seek(0)
         return self._file.read() + bytes(self._memory)
 
-    async def read(self) -> bytes:
+    async def read(self, agent: int | None = None) -> bytes:
         """Like `content`, for the event loop. It waits for room in the budget."""
         if self.size <= LARGE_BYTES:
             return self.content()
-        return await in_thread(self.size, self.content)
+        return await in_thread(self.size, self.content, agent=agent)
 
     def _flush(self) -> None:
         with suppress(OSError):
@@ -89,8 +89,13 @@ class Spool:
             del self._memory[: self._file.write(self._memory)]
 
 
-def begin_attempt(agent: int, timeout: asyncio.Timeout) -> None:
+def begin_attempt(agent: int, timeout: asyncio.Timeout | Timeout) -> None:
     attempts.set([Attempt(agent, timeout, asyncio.current_task())])
+
+
+def end_attempt() -> None:
+    """Otherwise the task refers to itself, and only the garbage collector could free it."""
+    attempts.set([])
 
 
 def current_agent() -> int | None:
@@ -127,24 +132,31 @@ async def transform(work: Callable[..., Any], value: Any, *more: Any) -> Any:
     return work(value, *more)
 
 
-async def run(size: int, work: Callable[..., Result], *arguments: Any) -> Result:
-    """Like `large_json.run`, within the budget. Raises `TooComplex`."""
+async def run(
+    size: int, work: Callable[..., Result], *arguments: Any, agent: int | None = None
+) -> Result:
+    """Like `large_json.run`, within the budget. Raises `TooComplex`.
+
+    Outside an attempt, give the `agent` that the work is for.
+    """
     with _timeouts_paused():
         try:
-            return await large_json.run(await _hold(size), size, work, *arguments)
+            return await large_json.run(await _hold(size, agent), size, work, *arguments)
         except offload.LimitExceeded:
             raise TooComplex from None
 
 
-async def in_thread(size: int, work: Callable[..., Result], *arguments: Any) -> Result:
+async def in_thread(
+    size: int, work: Callable[..., Result], *arguments: Any, agent: int | None = None
+) -> Result:
     """Like `run`, for work that cannot be sent to another process."""
     with _timeouts_paused():
-        return await offload.in_thread(await _hold(size), work, *arguments)
+        return await offload.in_thread(await _hold(size, agent), work, *arguments)
 
 
-async def _hold(size: int) -> int | None:
+async def _hold(size: int, agent: int | None = None) -> int | None:
     """Wait for room in the budget. Returns the agent whose share was used."""
-    agent, served = current_agent(), attempts.get()
+    agent, served = agent or current_agent(), attempts.get()
     await byte_budget.replies().hold(size, agent, lambda: (attempt.task for attempt in served))
     return agent
 

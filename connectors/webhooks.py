@@ -54,11 +54,17 @@ async def deliver(
         "webhook-timestamp": str(int(now.timestamp())),
         "webhook-signature": signature,
     }
-    return await post(url, headers=headers, body=body, read=read, timeout_s=timeout_s)
+    return await post(url, headers=headers, body=body, read=read, timeout_s=timeout_s, agent=agent)
 
 
 async def post(
-    url: str, *, headers: dict[str, str], body: bytes, read: int = 0, timeout_s: float = TIMEOUT_S
+    url: str,
+    *,
+    headers: dict[str, str],
+    body: bytes,
+    read: int = 0,
+    timeout_s: float = TIMEOUT_S,
+    agent: int | None = None,
 ) -> bytes:
     """POST once, and return up to `read` bytes of a 2xx response. Raises `SendError`."""
     timeout = ClientTimeout(total=timeout_s, connect=client.CONNECT_TIMEOUT_S)
@@ -69,7 +75,7 @@ async def post(
         reply = Spool()
         while reply.size < read and (chunk := await response.content.read(read - reply.size)):
             reply.write(chunk)
-    return await reply.read()
+    return await reply.read(agent)
 
 
 def requested_delay(error: SendError) -> float:

@@ -28,6 +28,7 @@ from gateway.invocation import Invocation
 from gateway.outcomes import Code, Execution, Outcome, Refusal
 from registry.catalogue import Tool
 from runtime.errors import BackendUnavailable
+from runtime.timeouts import Timeout
 from runtime.tracing import traced
 
 TIMEOUT_MS = 10_000
@@ -67,6 +68,8 @@ async def execute(call: Invocation, guard: ConnectorGuard) -> Execution:
         else:
             guard.record_success()
             return Execution(outcome, attempts, sent=True)
+        finally:
+            large_replies.end_attempt()
 
         log.info("Attempt %d at %s failed: %s", attempts, tool.name, call.redact(str(error)))
         had_effects = await retries.had_side_effects(call, error)
@@ -98,11 +101,11 @@ async def execute(call: Invocation, guard: ConnectorGuard) -> Execution:
 
 @traced("upstream", "CLIENT")
 async def _attempt(call: Invocation, files: Files, seconds_left: float) -> Outcome:
-    tool, connector = call.tool, call.tool.connector
+    connector = (tool := call.tool).connector
     assert connector.sender
     outbound = Outbound(call.call_id, call.arguments, tool.effect != "read", seconds_left, files)
     outbound.caller, outbound.session = call.caller.owner, call.session_id
-    outbound.connector = tool.connector.id
+    outbound.connector = connector.id
     outbound.token = call.account.token if call.account else None
     if connector.calls_back:
         outbound.context = partial(delegation.sign_context, call, seconds_left)
@@ -110,7 +113,7 @@ async def _attempt(call: Invocation, files: Files, seconds_left: float) -> Outco
     if stream := call.request.stream:
         data = await streaming.relay(call, stream, outbound, send)
     else:
-        async with asyncio.timeout(seconds_left) as timeout:
+        with Timeout(seconds_left) as timeout:
             large_replies.begin_attempt(call.caller.agent.id, timeout)
             data = await send()
     if call.request.interface != "mcp":

@@ -112,7 +112,7 @@ async def ask(hook: CompiledHook, question: Mapping[str, Any], agent: int | None
             raise NoAnswer(f"its reply is larger than {limit} bytes")
         if len(body) <= large_json.LARGE_BYTES:
             return parse_answer(body)
-        return await large_replies.run(len(body), parse_answer, body)
+        return await large_replies.run(len(body), parse_answer, body, agent=agent)
     except SendError as error:
         raise NoAnswer(error) from None
 
