@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
+from time import monotonic
 from typing import Generic, TypeVar
 
 from runtime import resources
@@ -13,6 +14,11 @@ Result = TypeVar("Result")
 
 MAX_BATCH = 256
 MAX_BATCH_BYTES = 512 * 1024
+# A round trip costs about as much CPU as a third of a call. So while the event loop has other work,
+# a batch of fewer items than this waits for more, for this long at most.
+_WORTHWHILE_BATCH, _MAX_DELAY_S = 16, 0.003
+# An iteration of the event loop that is shorter than this did no other work.
+_IDLE_ITERATION_S = 0.000_02
 
 
 class Batcher(Generic[Item, Result]):
@@ -30,6 +36,7 @@ class Batcher(Generic[Item, Result]):
         self._handle, self._size = handle, size
         self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
         self._draining: asyncio.Task[None] | None = None
+        self._is_shared = False
 
     def __call__(self, item: Item) -> asyncio.Future[Result]:
         loop = asyncio.get_running_loop()
@@ -43,11 +50,21 @@ class Batcher(Generic[Item, Result]):
     async def _drain(self) -> None:
         try:
             while self._waiting:
-                count = self._next_count()
+                if self._is_shared:
+                    await self._wait_while_busy()
+                count, self._is_shared = self._next_count(), len(self._waiting) > 1
                 batch, self._waiting = self._waiting[:count], self._waiting[count:]
                 await self._run(batch)
         finally:
             self._draining = None
+
+    async def _wait_while_busy(self) -> None:
+        began = now = monotonic()
+        while len(self._waiting) < _WORTHWHILE_BATCH and now - began < _MAX_DELAY_S:
+            before = now
+            await asyncio.sleep(0)
+            if (now := monotonic()) - before < _IDLE_ITERATION_S:
+                return
 
     def _next_count(self) -> int:
         if self._size:

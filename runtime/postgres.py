@@ -5,9 +5,7 @@ Django's async ORM costs a thread hop for each query, which is more than the res
 
 import asyncio
 import logging
-import select
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,48 +18,60 @@ from runtime import jsontext, resources
 from runtime.batching import Batcher, Item, Result
 from runtime.byte_budget import SMALL_BYTES
 from runtime.errors import BackendUnavailable
+from runtime.statements import Statements
 
-Cursor = psycopg.AsyncCursor[tuple[Any, ...]]
-
-TIMEOUT_S = 8
+_UNAVAILABLE = (psycopg.OperationalError, ReadOnlySqlTransaction, TimeoutError)
 _LARGE_ROWS = "large rows"
 log = logging.getLogger(__name__)
 
 
 class AsyncConnection:
-    """One connection, opened when first needed and again after it breaks."""
+    """One connection, opened when first needed and again after it breaks.
+
+    `async with` gives its `Statements` to one task at a time, and raises `BackendUnavailable`.
+    """
 
     def __init__(self, purpose: str) -> None:
-        self._cursor: Cursor | None = None
+        self._statements: Statements | None = None
         self._lock = asyncio.Lock()
         self._was_unavailable = False
 
     async def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
         """Run one statement and commit it."""
-        async with self.cursor() as cursor:
-            return await fetch(cursor, sql, *values)
+        async with self as statements:
+            return await statements.rows(sql, *values)
 
-    @asynccontextmanager
-    async def cursor(self) -> AsyncIterator[Cursor]:
-        async with self._lock:
-            try:
-                async with asyncio.timeout(TIMEOUT_S):
-                    if self._cursor is None or _is_closed(self._cursor):
-                        await self.aclose()
-                        self._cursor = await _connect()
-                    yield self._cursor
-            except (psycopg.OperationalError, ReadOnlySqlTransaction, TimeoutError) as error:
-                await self.aclose()  # after a failover, the next one finds the new primary
+    async def __aenter__(self) -> Statements:
+        await self._lock.acquire()
+        if self._statements and self._statements.is_open:
+            return self._statements
+        try:
+            await self.aclose()
+            self._statements = await Statements.connect(settings.DATABASE_URL)
+        except BaseException as error:
+            await self.__aexit__(None, error, None)
+            raise
+        return self._statements
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            if error is None:
+                self._was_unavailable = False
+            elif isinstance(error, _UNAVAILABLE):
+                await self.aclose()  # After a failover, the next connection finds the new primary.
                 if not self._was_unavailable:
                     log.warning("Postgres is unavailable: %s", str(error) or "timed out")
                 self._was_unavailable = True
                 raise BackendUnavailable("Postgres") from error
-            self._was_unavailable = False
+            elif self._statements and not self._statements.is_idle:
+                await self.aclose()
+        finally:
+            self._lock.release()
 
     async def aclose(self) -> None:
-        if self._cursor:
-            await self._cursor.connection.close()
-            self._cursor = None
+        if statements := self._statements:
+            self._statements = None
+            await statements.aclose()
 
 
 def connection(purpose: str) -> AsyncConnection:
@@ -96,11 +106,6 @@ async def rows(sql: str, *values: Any) -> list[tuple[Any, ...]]:
     return await connection("shared").rows(sql, *values)
 
 
-async def fetch(cursor: Cursor, sql: str, *values: Any) -> list[tuple[Any, ...]]:
-    await cursor.execute(sql, values, prepare=True)
-    return [] if cursor.rownumber is None else await cursor.fetchall()
-
-
 def json_batch(rows: Collection[Any]) -> str:
     """Many rows as one JSON parameter: far cheaper than a parameter for each column of each."""
     return jsontext.dumps(rows).decode()
@@ -128,27 +133,3 @@ def insert_sql(model: type[models.Model], deadlines: Collection[str] = ()) -> st
         f"INSERT INTO {table} ({names}) "
         f"SELECT {values} FROM json_populate_recordset(NULL::{table}, %s) AS new"
     )
-
-
-async def _connect() -> Cursor:
-    connection = await psycopg.AsyncConnection.connect(
-        settings.DATABASE_URL, autocommit=True, connect_timeout=3, client_encoding="utf8"
-    )
-    cursor = connection.cursor()
-    await cursor.execute("SELECT pg_backend_pid()")
-    if await cursor.fetchone() == (connection.info.backend_pid,):
-        # A plan made while a table is still empty would otherwise go on scanning it as it grows.
-        await cursor.execute("SET enable_seqscan = off; SET jit = off")
-    else:
-        # A pooler greeted us with a made-up pid. Its sessions are shared, so leave nothing in them.
-        connection.prepare_threshold = None
-    return cursor
-
-
-def _is_closed(cursor: Cursor) -> bool:
-    """An idle connection has something to read only when the server has closed it."""
-    if cursor.connection.closed:
-        return True
-    poll = select.poll()
-    poll.register(cursor.connection.fileno(), select.POLLIN)
-    return bool(poll.poll(0))

@@ -7,19 +7,22 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from functools import cache
+from hashlib import sha1
 from typing import Any, cast
 
+import hiredis
 import redis.asyncio
 import redis.retry
 from django.conf import settings
-from redis.asyncio import Redis, SentinelManagedConnection, SSLConnection
+from redis.asyncio import Connection, Redis, SentinelManagedConnection, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import MovedError, ReadOnlyError, RedisError
+from redis.exceptions import MovedError, NoScriptError, ReadOnlyError, RedisError
 
 from runtime import resources
 from runtime.errors import BackendUnavailable, ConfigError
 from runtime.redis_url import TIMEOUTS, RedisUrl
+from runtime.timeouts import Timeout
 
 # A command is sent once more, on a new connection, after each of these. A restarted server has
 # dropped the old connection, and a primary that was demoted refuses or redirects writes.
@@ -69,6 +72,48 @@ def _open(library: Any, retry: object, sentinel_class: type, sentinel_tls_class:
     options["connection_class"] = sentinel_tls_class if url.uses_tls else sentinel_class
     sentinel = library.Sentinel(url.sentinels, sentinel_kwargs=url.sentinel_options())
     return sentinel.master_for(url.service, **options)
+
+
+class Script:
+    """A Lua script for the path of every call. One task runs it at a time.
+
+    It keeps a connection, since the client's own way to send takes twice the CPU.
+    """
+
+    def __init__(self, source: str) -> None:
+        self._source, self._digest = source, sha1(source.encode()).hexdigest()
+        self._pool = client().connection_pool
+        self._timeout_s = self._pool.connection_kwargs["socket_timeout"]
+        self._connection: Connection | None = None
+
+    async def run(self, keys: list[str], argument: bytes) -> Any:
+        """Raises `BackendUnavailable`."""
+        arguments = len(keys), *keys, argument
+        try:
+            return await self._send("EVALSHA", self._digest, *arguments)
+        except (RedisError, OSError) as error:
+            with translate_errors():
+                if not isinstance(error, (NoScriptError, OSError, *_RECONNECT_AFTER)):
+                    raise
+                await self.aclose()
+                return await self._send("EVAL", self._source, *arguments)
+
+    async def aclose(self) -> None:
+        if connection := self._connection:
+            self._connection = None
+            connection.socket_timeout = self._timeout_s
+            await connection.disconnect(nowait=True)
+            await self._pool.release(connection)
+
+    async def _send(self, *command: Any) -> Any:
+        if self._connection is None or self._connection.should_reconnect():  # type: ignore[no-untyped-call]
+            await self.aclose()
+            self._connection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
+            # With a timeout of its own, the connection would start a task for each write.
+            self._connection.socket_timeout = None
+        with Timeout(self._timeout_s):
+            await self._connection.send_packed_command(hiredis.pack_command(command), False)
+            return await self._connection.read_response()
 
 
 @contextmanager

@@ -67,8 +67,8 @@ async def _postgres_takes_writes() -> bool:
     with suppress(BackendUnavailable, TimeoutError):
         async with asyncio.timeout(_TIMEOUT_S):
             await snapshot.current()
-            async with postgres.connection("readiness").cursor() as cursor:
-                await cursor.execute(_POSTGRES_PROBE, prepare=False)
+            async with postgres.connection("readiness") as statements:
+                await statements.run(_POSTGRES_PROBE)
             return True
     return False
 

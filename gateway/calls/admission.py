@@ -22,6 +22,7 @@ from gateway.models import Call, State
 from gateway.outcomes import Execution
 from runtime import postgres
 from runtime.errors import BackendUnavailable
+from runtime.statements import Statements
 
 Result = Literal["stored", "duplicate", "too many tickets"]
 
@@ -168,42 +169,42 @@ async def _insert_batch(
 ) -> list[Result]:
     committing = False
     try:
-        async with connection.cursor() as cursor:
+        async with connection as statements:
             if any(entry.fingerprint_to_lock or entry.related for entry in entries):
-                async with cursor.connection.transaction():
-                    results = await _insert_under_locks(cursor, entries)
+                async with statements.transaction():
+                    results = await _insert_under_locks(statements, entries)
                     committing = True
             else:  # One statement is enough, since the unique index guards their message ids.
                 committing = True
-                results = await _insert_calls(cursor, entries)
+                results = await _insert_calls(statements, entries)
     except BackendUnavailable as error:
         raise PerhapsStored(*error.args) if committing else error from None
     return [results.get(str(entry.stored.id), "duplicate") for entry in entries]
 
 
-async def _insert_calls(cursor: postgres.Cursor, entries: list[_Entry]) -> dict[str, Result]:
+async def _insert_calls(statements: Statements, entries: list[_Entry]) -> dict[str, Result]:
     rows = [vars(entry.stored) | {"_state": None} for entry in entries]
     past_undecided = [entry.stored.id for entry in entries if not entry.guards.undecided]
     past_recent = [entry.stored.id for entry in entries if not entry.guards.recent]
-    inserted = await postgres.fetch(
-        cursor, _INSERT, postgres.json_batch(rows), past_undecided, past_recent
+    inserted = await statements.rows(
+        _INSERT, postgres.json_batch(rows), past_undecided, past_recent
     )
     return {call_id: "stored" for (call_id,) in inserted}
 
 
-async def _insert_under_locks(cursor: postgres.Cursor, entries: list[_Entry]) -> dict[str, Result]:
+async def _insert_under_locks(statements: Statements, entries: list[_Entry]) -> dict[str, Result]:
     # Locks are taken together and in order, so that two processes cannot deadlock.
     if locks := sorted({lock for entry in entries for lock in _locks(entry)}):
-        await postgres.fetch(cursor, _LOCK, locks)
+        await statements.rows(_LOCK, locks)
     results: dict[str, Result] = dict.fromkeys(
-        await _over_ticket_limit(cursor, entries), "too many tickets"
+        await _over_ticket_limit(statements, entries), "too many tickets"
     )
     for group in _split_identical([entry for entry in entries if entry.stored.id not in results]):
-        results |= await _insert_calls(cursor, group)
+        results |= await _insert_calls(statements, group)
     stored = [entry for entry in entries if results.get(str(entry.stored.id)) == "stored"]
     for model, sql in _INSERT_RELATED.items():
         if rows := [row for entry in stored for row in entry.related.get(model, ())]:
-            await postgres.fetch(cursor, sql, postgres.json_batch(rows))
+            await statements.rows(sql, postgres.json_batch(rows))
     return results
 
 
@@ -213,11 +214,11 @@ def _locks(entry: _Entry) -> list[int]:
     return [int(digest[:15], 16) for digest in digests] + agents
 
 
-async def _over_ticket_limit(cursor: postgres.Cursor, entries: list[_Entry]) -> list[str]:
+async def _over_ticket_limit(statements: Statements, entries: list[_Entry]) -> list[str]:
     if not (calls := [entry.stored for entry in entries if Ticket in entry.related]):
         return []
     holders = [{"agent_id": agent, "person": person} for agent, person in set(map(_holder, calls))]
-    rows = await postgres.fetch(cursor, _OPEN_TICKETS, postgres.json_batch(holders))
+    rows = await statements.rows(_OPEN_TICKETS, postgres.json_batch(holders))
     counts = Counter({(agent, person): count for agent, person, count in rows})
     over = []
     for call in calls:

@@ -83,10 +83,10 @@ def _exact(amount: float) -> Decimal:
 async def _apply(charges: list[_Charge]) -> list[str | None]:
     """For each charge, the budget that it would exceed, if any."""
     keys = list({key for charge in charges for key in charge.limits})
-    async with postgres.connection("budgets").cursor() as cursor, cursor.connection.transaction():
-        spent: dict[str, Decimal] = dict(await postgres.fetch(cursor, _LOCK, keys))
+    async with postgres.connection("budgets") as statements, statements.transaction():
+        spent: dict[str, Decimal] = dict(await statements.rows(_LOCK, keys))
         answers = [_spend(spent, charge) for charge in charges]
-        await postgres.fetch(cursor, _SAVE, postgres.json_batch(spent), keys)
+        await statements.rows(_SAVE, postgres.json_batch(spent), keys)
     return answers
 
 

@@ -7,7 +7,6 @@ from typing import Literal
 
 import msgspec
 from django.conf import settings
-from redis.commands.core import AsyncScript
 
 from acl.callers import Caller
 from gateway import outcomes
@@ -148,13 +147,7 @@ def _buckets(call: Invocation, tool: Tool) -> list[Bucket]:
     return buckets
 
 
-def _script() -> AsyncScript:
-    return redis.client().register_script(_TAKE)
-
-
 @batched
 async def _take_all(calls: list[list[Bucket]]) -> list[Shortfall | None]:
     keys = list({key for buckets in calls for key, _, _ in buckets})
-    with redis.translate_errors():
-        answers = await resources.get(_script)(keys, [jsontext.dumps(calls)])
-    return _decode(answers)
+    return _decode(await resources.get(redis.Script, _TAKE).run(keys, jsontext.dumps(calls)))

@@ -16,7 +16,7 @@ _FRAME = 512 * 1024
 
 _INSERT = """
     INSERT INTO gateway_outcomeframe (call_id, part, number, encrypted_data)
-    VALUES (%s, %s, %s, %b) ON CONFLICT DO NOTHING
+    VALUES (%s, %s, %s, %s) ON CONFLICT DO NOTHING
 """
 _MEASURE = """
     SELECT count(*), sum(octet_length(encrypted_data))
@@ -64,8 +64,7 @@ async def load_part(value: Any, agent: int) -> Any:
     await byte_budget.replies().hold(size, agent)
     cipher, frames = keyring.current().cipher(part_id.encode()), []
     for number in range(count):
-        async with postgres.for_large_rows().cursor() as cursor:
-            await cursor.execute(_SELECT, (part_id, number), binary=True)
-            [(frame,)] = await cursor.fetchall()
+        async with postgres.for_large_rows() as statements:
+            [(frame,)] = await statements.rows(_SELECT, part_id, number, binary=True)
         frames.append(cipher.decrypt(frame_nonce(number), frame, None))
     return LargeJson(await offload.in_thread(agent, b"".join, frames))

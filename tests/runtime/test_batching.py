@@ -75,3 +75,16 @@ async def test_a_batch_is_bounded_by_bytes_too():
     submit = Batcher(backend := Backend(), size=lambda _: MAX_BATCH_BYTES // 2)
     await asyncio.gather(*map(submit, range(1, 8)))
     assert list(map(len, backend.batches)) == [3, 3, 1]
+
+
+@in_event_loop
+async def test_a_small_batch_does_not_wait_for_ever_beside_other_work():
+    async def work():
+        while True:
+            sum(range(20_000))
+            await asyncio.sleep(0)
+
+    submit, working = Batcher(Backend()), asyncio.create_task(work())
+    for _ in range(3):
+        assert await asyncio.gather(submit("a"), submit("b")) == ["aa", "bb"]
+    working.cancel()
