@@ -7,11 +7,10 @@ call does. So this builds the request and awaits the view. All else goes to Djan
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from django.urls import Resolver404, get_resolver
+from django.urls import Resolver404, ResolverMatch, get_resolver
 
 from api import urls
 from api.request import ClientDisconnected, LazyRequest, Message, Receive, Send
@@ -41,22 +40,26 @@ class FastPath:
         except (LookupError, ValueError):
             bad = outcomes.failure(Code.BAD_REQUEST, "The request's headers are not valid.")
             return await send_response(reply(bad), receive, send)
-        with suppress(ClientDisconnected):
-            await self._route(request, send)
-        return None
+        try:
+            view, captured = self._plain_routes.get(request.path), {}
+            if view is None and (found := self._resolve(request.path)):
+                view, _, captured = found
+            if view:
+                # Nothing listens for a disconnect here, so a caller that leaves aborts nothing.
+                response = await view.cls().dispatch(request, **captured)
+            elif request.path.startswith(self._folders):
+                response = reply(outcomes.failure(Code.NOT_FOUND, "There is nothing here."))
+            else:
+                return await self._console(request, send)
+            return await send_response(response, receive, send)
+        except ClientDisconnected:
+            return None
 
-    async def _route(self, request: LazyRequest, send: Send) -> None:
-        path, captured = request.scope["path"], {}
-        if (view := self._plain_routes.get(path)) is None:
-            try:
-                view, _, captured = self._resolver.resolve(path.removesuffix("/"))
-            except Resolver404:
-                if not path.startswith(self._folders):
-                    return await self._console(request, send)
-                absent = outcomes.failure(Code.NOT_FOUND, "There is nothing here.")
-                return await send_response(reply(absent), request.receive, send)
-        # Nothing listens for a disconnect here, so a caller that leaves aborts nothing.
-        return await send_response(await view(request, **captured), request.receive, send)
+    def _resolve(self, path: str) -> ResolverMatch | None:
+        try:
+            return self._resolver.resolve(path.removesuffix("/"))
+        except Resolver404:
+            return None
 
 
 async def _lifespan(receive: Receive, send: Send) -> None:

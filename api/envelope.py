@@ -10,12 +10,12 @@ from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from django.conf import settings
 from msgspec import Meta
 
 from gateway.invocation import Priority, Request
 from gateway.outcomes import Code, Refusal
 from runtime import jsontext, offload
+from runtime.cached_settings import settings
 from runtime.errors import did_you_mean
 from runtime.specs import MAX_NAME
 from runtime.streams import Stream

@@ -38,6 +38,8 @@ class AgentAPIView(APIView):
     async def dispatch(self, request: HttpRequest, **captured: Any) -> HttpResponse:  # type: ignore[override]
         assert isinstance(request, LazyRequest)
         method = (request.method or "").lower()
+        if hasattr(self, "get"):
+            self.head = self.get
         if method not in self.http_method_names or not (handler := getattr(self, method, None)):
             return self._wrong_method()
         try:
@@ -99,7 +101,7 @@ def reply(outcome: Outcome, resource: str = "") -> HttpResponse:
     response = json_response(outcome, outcome.code or 200)
     if error := outcome.error:
         if "retry_after" in error.details:
-            response["Retry-After"] = error.details["retry_after"]
+            response["Retry-After"] = str(error.details["retry_after"])
         if error.code is Code.UNAUTHENTICATED:
             metadata = f"{settings.REACH_PUBLIC_URL}/.well-known/oauth-protected-resource{resource}"
             response["WWW-Authenticate"] = f'Bearer resource_metadata="{metadata}"'
@@ -107,6 +109,16 @@ def reply(outcome: Outcome, resource: str = "") -> HttpResponse:
 
 
 def json_response(content: Any, status: int = 200) -> HttpResponse:
-    """`content` is JSON as bytes, or a value to encode."""
+    """For the fast path only. `content` is JSON as bytes, or a value to encode."""
     body = content if isinstance(content, bytes) else jsontext.dumps(content)
-    return HttpResponse(body, "application/json", status)
+    return _JsonResponse(body, status)
+
+
+class _JsonResponse(HttpResponse):
+    """It has only what `send_response` needs, and takes a fifth of the time to make."""
+
+    content = b""
+
+    def __init__(self, body: bytes, status: int) -> None:
+        self.content, self.status_code = body, status
+        self.headers = {"Content-Type": "application/json"}  # type: ignore[assignment]

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from django.conf import settings
 from django.http import HttpRequest
 from msgspec import UNSET, Raw, field
 
@@ -20,6 +19,7 @@ from gateway.checks import delegation, visibility
 from gateway.invocation import Request
 from gateway.snapshot import Snapshot
 from runtime import jsontext, offload
+from runtime.cached_settings import settings
 from runtime.specs import MAX_NAME
 from runtime.streams import Stream
 

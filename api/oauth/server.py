@@ -26,7 +26,7 @@ from acl.sign_in.models import AuthorizationCode, Client, ClientConnection
 from acl.tokens import Widens, granted_scopes
 from api.oauth import clients, scopes
 from api.oauth.forms import Form, OAuthFailure
-from api.views import json_response
+from runtime import jsontext
 from runtime.actors import GATEWAY
 
 
@@ -302,10 +302,10 @@ class Server(rfc6749.AuthorizationServer[OAuthClient, User, HttpResponse]):
     def handle_response(
         self, status: int | None, body: dict[str, Any] | str | None, headers: list[tuple[str, str]]
     ) -> HttpResponse:
-        response = json_response(b"" if body == "" else body, status or 200)
-        for name, value in headers:
-            response[name] = value
-        return response
+        content = b"" if body == "" else jsontext.dumps(body)
+        return HttpResponse(
+            content, status=status, headers={"Content-Type": "application/json", **dict(headers)}
+        )
 
     def _tokens(self, request: Request, **_: Any) -> dict[str, Any]:
         issue: Issue = request.credential

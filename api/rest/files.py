@@ -115,7 +115,7 @@ async def _receive(request: LazyRequest, caller: Caller) -> Blob:
     if length > settings.REACH_MAX_FILE_BYTES + multipart.OVERHEAD:
         raise storage.FileTooLarge
     kind = request.META.get("CONTENT_TYPE") or "application/octet-stream"
-    if request.content_type == "multipart/form-data":
+    if kind.partition(";")[0].strip().lower() == "multipart/form-data":
         await (file := multipart.FormFile(kind, request.chunks())).start()
         name, kind, chunks = file.name, file.content_type, file.chunks()
     else:

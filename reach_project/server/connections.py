@@ -2,9 +2,12 @@
 
 import asyncio
 from time import monotonic
+from typing import cast
 
 from django.conf import settings
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from reach_project.server.coalescing import CoalescingTransport
 
 MAX_PIPELINED = 100
 # One timer for each connection costs less than one for each request.
@@ -14,12 +17,12 @@ _TOO_LARGE = b"The request's headers are larger than the limit of %d bytes."
 
 class LimitedConnection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, CoalescingTransport(transport, self.loop)))
         self._max_header_bytes: int = settings.REACH_MAX_HEADER_BYTES
         # The bytes that may still come before a body does. This limits trailers too.
         self._header_room = self._max_header_bytes
         self._expects_headers = True
-        self._received_at = self._sent_at = monotonic()
+        self._received_at = self._sent_at = self._answered_at = monotonic()
         self._unsent = 0
         self._check_later()
 
@@ -56,6 +59,14 @@ class LimitedConnection(HttpToolsProtocol):
         super().on_message_complete()
         self.cycle.more_body = False  # Uvicorn leaves it set if the response has ended first.
 
+    def on_response_complete(self) -> None:
+        """Uvicorn would start a keep-alive timer here. `_end_if_stalled` does that work."""
+        self._answered_at = monotonic()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
+
     def resume_writing(self) -> None:
         self._sent_at = monotonic()
         super().resume_writing()
@@ -81,12 +92,14 @@ class LimitedConnection(HttpToolsProtocol):
         if not 0 < self._unsent <= unsent:
             self._sent_at = now
         self._unsent = unsent
-        if not self._waits_for_input():
+        if not (is_receiving := self._waits_for_input()):
             self._received_at = now
         if now - min(self._sent_at, self._received_at) >= settings.REACH_IDLE_TIMEOUT_S:
-            self.transport.abort()
-        else:
-            self._check_later()
+            return self.transport.abort()
+        is_unused = not is_receiving and self.cycle and self.cycle.response_complete
+        if is_unused and now - self._answered_at >= self.timeout_keep_alive:
+            self.transport.close()
+        return self._check_later()
 
     def _waits_for_input(self) -> bool:
         if self.flow.read_paused:
