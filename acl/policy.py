@@ -85,11 +85,17 @@ class Matches:
     waivers: tuple[CompiledRule, ...] = ()
 
     def for_groups(self, groups: Collection[str]) -> "Matches":
-        def applicable(rules: tuple[CompiledRule, ...]) -> tuple[CompiledRule, ...]:
-            return tuple([r for r in rules if r.groups is None or not r.groups.isdisjoint(groups)])
+        allows, denies = _for_groups(self.allows, groups), _for_groups(self.denies, groups)
+        controls, waivers = _for_groups(self.controls, groups), _for_groups(self.waivers, groups)
+        return Matches(allows, denies, False, controls, waivers)
 
-        allows, denies = applicable(self.allows), applicable(self.denies)
-        return Matches(allows, denies, False, applicable(self.controls), applicable(self.waivers))
+
+def _for_groups(
+    rules: tuple[CompiledRule, ...], groups: Collection[str]
+) -> tuple[CompiledRule, ...]:
+    return rules and tuple(
+        [r for r in rules if r.groups is None or not r.groups.isdisjoint(groups)]
+    )
 
 
 class RuleIndex:

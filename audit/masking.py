@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from audit.sensitive_names import is_sensitive, names_a_thing
-from audit.sensitive_patterns import MAX_MATCH_LENGTH, private_spans
+from audit.sensitive_patterns import ANY_HINT, MAX_MATCH_LENGTH, private_spans
 from runtime import jsontext
 from runtime.schema_lookup import TYPE_NAMES, Shape, Shapes
 from runtime.spelling import fold, nearest
@@ -27,6 +27,9 @@ _MIN_HUGE_NUMBER = 10**100
 _NAMES = frozenset({"name", "Name", "NAME", "names"})
 
 _OPENS_JSON = re.compile(r"""\s*+(?:\{|\[\s*+(?:["'{\[\d-]|true|false|null))""")
+# Most strings are short, and hold no hint, no JSON and nothing that takes more than a byte.
+_NEEDS_A_SEARCH = re.compile(rf'[^ -~]|["{{\[]|{ANY_HINT}').search
+_SHORT = _RESERVED_PER_MEMBER - 2
 
 _encode = msgspec.json.Encoder().encode
 
@@ -140,7 +143,10 @@ class _MaskedCopier:
         if shape and shape in self._sensitive.marked:
             return self._charge(MASK)
         if isinstance(value, str):
-            return self._string(value, shape, name, depth)
+            if shape or len(value) > _SHORT or _NEEDS_A_SEARCH(value):
+                return self._string(value, shape, name, depth)
+            self._budget -= len(value) + 3
+            return value
         if shape and value is not None and TYPE_NAMES[type(value)] not in shape.types:
             # The value does not fit the schema, so any part of it could be the sensitive one.
             return self._charge(MASK)

@@ -16,6 +16,10 @@ MAX_MATCH_LENGTH = 320
 _TOKEN_HINT = re.compile(r"_|k-|xox|eyJ|AKIA|AIza|earer|EARER|Basic ")
 _NUMBER_HINT = re.compile(r"[0-9０-９](?:[ ().-]{0,2}+\d){8}")
 _LABEL_HINT = re.compile(r"[=:：码碼令]|d is ")
+# Text in which this finds nothing has no private span.
+ANY_HINT = "|".join(
+    [r"[@\0\\]|%40|-----", _TOKEN_HINT.pattern, _NUMBER_HINT.pattern, _LABEL_HINT.pattern]
+)
 
 MAIL = re.compile(
     r"(?:(?<![A-Za-zÀ-ɏ0-9._+'-])[A-Za-zÀ-ɏ0-9._+'-]++|[^\W\d_A-Za-z]{1,8}+)"

@@ -42,7 +42,7 @@ class Redactor:
 
     @property
     def has_secrets(self) -> bool:
-        return bool(self._secrets or self._constant)
+        return any(self._secrets) or any(self._constant)
 
     def result(self, data: Any, may_be_chunks: bool = True) -> Any:
         """Redact a result. A common word is removed only as a whole value or as a credential."""

@@ -89,7 +89,9 @@ def completed(record: Row, execution: Execution, call: Invocation | None = None)
 @traced("audit")
 async def commit(call: Invocation, execution: Execution, **overrides: Any) -> None:
     """Audit a call that is not stored. A stored call is audited by its change of state."""
-    await commit_call(completed(of_request(call), execution, call) | overrides)
+    row = completed(of_request(call), execution, call)
+    row |= overrides
+    await commit_call(row)
 
 
 def _masker(call: Invocation) -> Masker:

@@ -153,15 +153,15 @@ class Invocation:
         nested = chain and isinstance(caller.delegation, Delegation) and caller.delegation
         ids = nested or request
         session_id = caller.restrictions.session_id or ids.session_id or caller.default_session
-        started = time.time()
+        started, random = time.time(), os.urandom(25).hex()
         return cls(
             snapshot,
             caller,
             request,
             caller.agent.roles_in(session_id),
             session_id,
-            _uuid7(started),
-            ids.trace_id or os.urandom(16).hex(),
+            _uuid7(started, random[:18]),
+            ids.trace_id or random[18:],
             chain.calls[-1] if chain and nested else request.parent_call_id,
             ids.user_hint or "",
             started,
@@ -195,6 +195,14 @@ class Invocation:
         self._encoded_arguments = await encoded(self.checks.arguments)
         if self.checks.arguments is None or self.request.message_id:
             self.encoded_request = await encoded(self.request.arguments)
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether a rule that applies to it names a hook."""
+        for rule in self.checks.controls:  # noqa: SIM110
+            if rule.spec.hook:
+                return True
+        return False
 
     @property
     def redact(self) -> Redactor:
@@ -232,7 +240,7 @@ class Invocation:
         )
 
 
-def _uuid7(now: float) -> str:
+def _uuid7(now: float, random: str) -> str:
     """A UUID that is ordered by time, so that new rows are added at one end of an index."""
-    ms, rest = f"{int(now * 1000):012x}", os.urandom(9).hex()
-    return f"{ms[:8]}-{ms[8:]}-7{rest[:3]}-8{rest[3:6]}-{rest[6:]}"
+    ms = int(now * 1000).to_bytes(6).hex()
+    return f"{ms[:8]}-{ms[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:]}"

@@ -103,7 +103,7 @@ async def _admit(call: Invocation) -> Outcome | None:
     return (
         await accounts.check(call)
         or await rate_limits.take_tokens(call)
-        or (await call_stage.ask_hooks(call) if call.checks.controls else None)
+        or (await call_stage.ask_hooks(call) if call.has_hooks else None)
         or await budgets.charge(call)
     )
 
@@ -111,7 +111,7 @@ async def _admit(call: Invocation) -> Outcome | None:
 async def _read(call: Invocation, permit: Permit) -> Outcome:
     with permit:
         execution = await execute(call, permit.guard)
-    if call.checks.controls:
+    if call.has_hooks:
         execution.outcome = await result_stage.ask_hooks(call, execution.outcome)
     await handling.attach(call, execution.outcome)
     return await _audit(call, execution)

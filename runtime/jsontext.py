@@ -6,7 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
-from django.conf import settings
+
+from runtime.cached_settings import settings
 
 
 class LargeJson:

@@ -96,7 +96,8 @@ class Access:
         deadline = monotonic() + seconds
         sent = self._headers.copy()
         sent.update(headers)
-        sent.update(tracing.headers())
+        if tracing.ENABLED:
+            sent.update(tracing.headers())
         for auth, value in self._extra:
             url = _add_credential(auth, value, url, sent)
         if self._signing:

@@ -1,6 +1,6 @@
 """The HTTP connector, which sends one request and follows a read's redirects."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from copy import copy
 from dataclasses import dataclass
@@ -147,8 +147,8 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
         if outbound.is_write:
             request.headers["Idempotency-Key"] = outbound.call_id
 
-        async def send(method: str, url: URL, body: Payload | None) -> aiohttp.ClientResponse:
-            return await access.open(
+        def send(method: str, url: URL, body: Payload | None) -> Awaitable[aiohttp.ClientResponse]:
+            return access.open(
                 method,
                 url,
                 request.headers,

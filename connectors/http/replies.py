@@ -17,6 +17,7 @@ from connectors import large_replies
 from connectors.base import MAX_ERROR_CHARS, Answered, Outbound, PerhapsSent
 from connectors.http import streams
 from runtime import jsontext
+from runtime.large_json import LARGE_BYTES
 
 _ERROR_BODY_S = 3
 _PLAIN_JSON = ("application/json", "application/json; charset=utf-8")
@@ -161,6 +162,11 @@ def _xml(body: bytes, charset: str | None) -> Any:
 
 async def read_body(response: ClientResponse, start: bytes = b"") -> bytes:
     """Read the rest of the body, within the budget. Raises `PerhapsSent` past the size limit."""
+    if response.content.is_eof():  # Most replies arrive whole, together with their headers.
+        start += response.content.read_nowait()
+        if len(start) <= LARGE_BYTES and response.content.at_eof():
+            large_replies.check_size(len(start))
+            return start
     spool = large_replies.Spool()
     spool.write(start)
     while spool.size <= settings.REACH_MAX_REPLY_BYTES and not response.content.at_eof():

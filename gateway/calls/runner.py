@@ -41,7 +41,7 @@ async def finish(call: Invocation, stored: Call, execution: Execution) -> Outcom
     """Run the call's `confirm` check and its hooks if it needs them, and commit its outcome."""
     try:
         execution.outcome = await _confirm(call, stored, execution.outcome)
-        if call.checks.controls:
+        if call.has_hooks:
             execution.outcome = await result_stage.ask_hooks(call, execution.outcome)
             if execution.outcome.has_code(Code.DENIED):
                 stored.record["rule"] = call.checks.rule

@@ -7,6 +7,7 @@ a label makes only the cached sessions of that agent stale.
 
 from collections import defaultdict
 from datetime import timedelta
+from functools import lru_cache
 from hashlib import sha256
 from time import monotonic
 from typing import NamedTuple
@@ -75,6 +76,7 @@ class Session(NamedTuple):
     id: str
 
     @property
+    @lru_cache(maxsize=4096)  # noqa: B019
     def key(self) -> str:
         return sha256(jsontext.dumps(self)).hexdigest()
 

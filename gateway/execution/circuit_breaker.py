@@ -63,11 +63,11 @@ class ConnectorGuard:
 
     def free_slots(self) -> int:
         """How many more calls would be let through now."""
-        now = monotonic()
-        if now < self._paused_until or (self.is_open and (now < self._open_until or self._probe)):
+        now, is_open = monotonic(), self.is_open
+        if now < self._paused_until or (is_open and (now < self._open_until or self._probe)):
             return 0
         free: int = max(0, int(self.limit) - self._connector.in_flight)
-        return min(free, 1) if self.is_open else free
+        return min(free, 1) if is_open else free
 
     def free_slots_for(self, agent: str) -> int:
         """How many of the free slots this agent may take."""

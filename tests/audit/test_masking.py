@@ -239,3 +239,16 @@ def test_planted_secrets_never_survive(value):
     assert "\0" not in PLAIN.summary(value)
     assert "\\u0000" not in json.dumps(PLAIN.arguments(value)).replace("\\\\", "")
     assert value == before
+
+
+@settings(derandomize=True, max_examples=500, deadline=None)
+@given(
+    st.lists(
+        st.sampled_from([*PRIVATE, "pwd=1", "a%40b.co", "\0", "\\n", "密码是1"])
+        | st.text(max_size=4),
+        max_size=3,
+    )
+)
+def test_a_short_argument_is_masked_as_any_text_is(pieces):
+    text = "- " + " ".join(pieces)
+    assert PLAIN.arguments({"note": text}) == {"note": mask_text(text)}
