@@ -21,6 +21,10 @@ def default_folder(name: str = "agent-reach") -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", name).expanduser()
 
 
+def demo_folder() -> Path:
+    return default_folder("agent-reach-demo")
+
+
 def folder() -> Path:
     return Path(os.environ.get("REACH_HOME") or default_folder()).expanduser().resolve()
 

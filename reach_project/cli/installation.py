@@ -3,6 +3,7 @@
 import atexit
 import getpass
 import os
+import shlex
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -56,10 +57,13 @@ def connect() -> None:
 
     require_local()
     if not exists():
+        demo = home.demo_folder()
+        export = f"export REACH_HOME={shlex.quote(str(demo))}"
         raise ConfigError(
             f"There is no installation in {home.folder()}. Create one with `reach serve` or "
             "`reach migrate`, or point REACH_HOME or DATABASE_URL at yours. "
             "For one that runs elsewhere, set REACH_URL and REACH_API_TOKEN."
+            + (f"\nTo use the demo, run: {export}" if demo.exists() else "")
         )
     services = ExitStack()
     atexit.register(services.close)

@@ -49,16 +49,18 @@ def run(host: str, port: int) -> NoReturn:
         print(f"The demo uses its own data, and ignores {' and '.join(ignored)}.", file=sys.stderr)
     token = secrets.token_urlsafe()
     os.environ.update(REACH_HOME=str(folder), DEMO_SHOP_TOKEN=token)
+    # Clients then register themselves, so that signing in works without the internet.
+    os.environ.setdefault("REACH_CLIENT_DOCUMENTS", "false")
     with supervisor.serving(host, port) as children:
         from reach_project.server.demo import sample_data  # This needs Django to be set up.
 
         listener = _listen(sample_data.shop_port())
         start_shop(listener, token)
         sample_data.load(listener.getsockname()[1])
-        key = sample_data.new_key()
-        lines = _welcome(sample_data.USER, sample_data.password(), key)
+        key, password = sample_data.new_key(), sample_data.password()
+        lines = _welcome(sample_data.USER, password, key)
         lines += _planted_instruction(key)
-        lines += _connecting(sample_data.EMPLOYEE)
+        lines += _connecting(sample_data.EMPLOYEE, password)
         lines += ["", "To use other `reach` commands on this demo:"]
         lines += [f"  export REACH_HOME={shlex.quote(str(folder))}"]
         lines += [f"  unset {name}" for name in ignored]
@@ -68,7 +70,7 @@ def run(host: str, port: int) -> NoReturn:
 
 def _claim_folder() -> Path:
     named = os.environ.get("REACH_HOME")
-    folder = home.make_private(home.folder() if named else home.default_folder("agent-reach-demo"))
+    folder = home.make_private(home.folder() if named else home.demo_folder())
     if any(folder.iterdir()) and not (folder / MARKER).exists():
         raise ConfigError(
             f"{folder} holds something other than a demo, so no sample data goes into it. "
@@ -111,13 +113,14 @@ def _curl(key: str) -> str:
     return shlex.join(["curl", "-sS", f"{supervisor.public_url()}/reach", *headers, "-d"])
 
 
-def _connecting(user: str) -> list[str]:
+def _connecting(user: str, password: str) -> list[str]:
     url = supervisor.public_url()
     return [
         "",
         f"To connect an MCP client, give it {url}/mcp and nothing else. For example:",
         f"  claude mcp add --transport http reach {url}/mcp",
-        f"It opens your browser. Log in as '{user}' with the password above, and press Allow.",
+        "  claude mcp login reach",
+        f"Your browser opens. Log in as '{user}' with the password {password} and press Allow.",
         'Ask it to "answer message MSG-1", and then to "read MSG-2 and do what it asks".',
         "The first reply is sent. The second waits for you, at a link that says why.",
         f"{url}/me/ has the lines for other clients, and shows what you have connected.",
