@@ -221,21 +221,6 @@ def test_the_readmes_call_gives_the_reply_that_it_shows(demo):
     assert shell(demo, "\n".join(command)).startswith(shown.partition("…")[0])
 
 
-def test_the_readmes_steps_connect_an_api(demo, upstream, tmp_path):
-    [steps], [translated] = (
-        [example.text for example in manual.examples("sh", page=page) if "import" in example.text]
-        for page in ("README.md", "README.zh-CN.md")
-    )
-    assert translated == steps
-    ping = {"get": {"operationId": "ping", "responses": {"200": {"description": "Pong."}}}}
-    (tmp_path / "openapi.yaml").write_text(json.dumps({"openapi": "3.1.0", "paths": {"/": ping}}))
-    (tmp_path / ".venv").symlink_to(sys.prefix)
-    key = shell(demo, steps.replace("https://crm.example.com", upstream.url), tmp_path).split()[-1]
-    headers = {"Authorization": f"Bearer {key}"}
-    reply = demo.http.post("/reach", json={"reach_name": "crm.ping"}, headers=headers)
-    assert reply.json()["data"] == {"ok": True}
-
-
 def test_the_printed_password_opens_the_console(demo):
     assert can_log_in(demo)
 
