@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 
 ROOT = Path(__file__).parents[2]
-_PATTERNS = "README*.md", "CONTRIBUTING.md", "SECURITY.md", "docs/**/*.md"
+_PATTERNS = "README*.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md", "docs/**/*.md"
 PAGES = [page for pattern in _PATTERNS for page in sorted(ROOT.glob(pattern))]
 
 _FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
