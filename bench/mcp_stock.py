@@ -1,7 +1,12 @@
-"""An MCP server with one tool. At /stateless it replies in JSON; at /session, with events."""
+"""An MCP server with one tool. At /stateless it replies in JSON; at /session, with events.
+
+Its arguments are a port and, optionally, a folder. Each file there is a tool that gives its text.
+"""
 
 import json
 import sys
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
@@ -19,6 +24,11 @@ RESULTS: dict[str, dict[str, Any]] = {
 }
 
 
+@cache
+def _text(name: str) -> str:
+    return Path(sys.argv[2], name).read_text()
+
+
 async def answer(request: web.Request) -> web.Response:
     message, stateless = await request.json(), request.match_info["kind"] == "stateless"
     if "id" not in message:
@@ -26,6 +36,8 @@ async def answer(request: web.Request) -> web.Response:
     if message["method"] == "server/discover" and not stateless:
         return web.Response(status=400)
     result = RESULTS.get(message["method"], {}) | (COMPLETE if stateless else {})
+    if message["method"] == "tools/call" and sys.argv[2:]:
+        result["content"] = [{"type": "text", "text": _text(message["params"]["name"])}]
     reply = json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result})
     if stateless:
         return web.json_response(text=reply)

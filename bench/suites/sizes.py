@@ -3,30 +3,22 @@
 import json
 import random
 import threading
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from statistics import median
 from typing import Any
 
-from agent_reach import ReachClient
-
 from bench import product, stock
-from bench.load import FailedRun, Result, Target
+from bench.interfaces import interfaces, median_ms, milliseconds, request
+from bench.load import Result, Target
 from bench.product import Product
 from bench.servers import Servers
 from bench.suite import Bench, Row, print_table, summarise
-from runtime import jsontext
 
 CAPABILITIES = 10_000
 AGENTS = RULES = 1000
 SIZES = {"1 KB": 1000, "3 MB": 3_000_000, "20 MB": 20_000_000}
 LINE = {"type": "object", "properties": {"sku": {"type": "string"}, "n": {"type": "integer"}}}
 ORDER = {"type": "object", "properties": {"lines": {"type": "array", "items": LINE}}}
-MCP_HEADERS = {
-    "Accept": "application/json, text/event-stream",
-    "MCP-Protocol-Version": "2025-11-25",
-}
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -76,7 +68,7 @@ def _commands(ours: Product, upstream: str) -> None:
         "reach explain": partial(reach, "explain", product.AGENT, "stock.query", '{"sku": "A"}'),
         "reach key create": partial(reach, "key", "create", "bot_1"),
     }
-    lines = [[name, f"{_ms(command) / 1000:.1f}"] for name, command in commands.items()]
+    lines = [[name, f"{milliseconds(command) / 1000:.1f}"] for name, command in commands.items()]
     print_table([f"With {CAPABILITIES:,} capabilities", "Seconds"], lines)
 
 
@@ -132,8 +124,8 @@ def _listings(bench: Bench, sites: dict[str, Product]) -> None:
     for name, (path, body, expect) in requests.items():
         times = []
         for ours in sites.values():
-            ask = partial(_request, ours, path, body, expect)
-            times += [f"{_ms(ask):.0f}", _median_ms(bench, ask)]
+            ask = partial(request, ours, path, body, expect)
+            times += [f"{milliseconds(ask):.0f}", median_ms(bench, ask)]
         lines.append([name, *times])
     headings = [f"{count} tools, {when}" for count in sites for when in ("first ms", "then ms")]
     print_table(["Listing", *headings], lines)
@@ -145,7 +137,7 @@ def _payloads(bench: Bench, ours: Product) -> None:
     served = f"root {servers.dir}; client_max_body_size 0; location /stock {{ return 200 '{{}}'; }}"
     upstream = servers.nginx(served)
     ours.declare("stock.take", upstream, method="POST", input_schema=ORDER)
-    interfaces = _interfaces(ours, bench)
+    callers = interfaces(bench, ours)
     lines = []
     for label, size in SIZES.items():
         order = {"lines": [{"sku": f"SKU-{n:08}", "n": n % 1000} for n in range(size // 31)]}
@@ -155,45 +147,5 @@ def _payloads(bench: Bench, ours: Product) -> None:
         if size <= SIZES["3 MB"]:
             cases[f"A write of {label}"] = "stock.take", order
         for name, call in cases.items():
-            lines.append(
-                [name, *(_median_ms(bench, partial(d, *call)) for d in interfaces.values())]
-            )
-    print_table(["One call, ms", *interfaces], lines)
-
-
-def _interfaces(ours: Product, bench: Bench) -> dict[str, Callable[[str, Any], object]]:
-    site, key = ours.installation, ours.headers["Authorization"].removeprefix("Bearer ")
-    sdk = bench.stack.enter_context(ReachClient(endpoint=site.url, key=key))
-
-    def rest(path: str, name: str, arguments: Any) -> None:
-        _request(ours, path, {"reach_name": name, "payload": arguments}, '"status":"ok"')
-
-    def mcp(name: str, arguments: Any) -> None:
-        params = {"name": name, "arguments": arguments}
-        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-        _request(ours, "/mcp", request, '"isError":false')
-
-    return {
-        "/reach": partial(rest, "/reach"),
-        "/execute": partial(rest, "/execute"),
-        "/mcp": mcp,
-        "SDK": sdk.invoke,
-    }
-
-
-def _request(ours: Product, path: str, body: Any, proof: str) -> None:
-    method, content = ("POST", jsontext.dumps(body)) if body else ("GET", None)
-    headers = ours.headers | MCP_HEADERS
-    reply = ours.installation.http.request(method, path, content=content, headers=headers).content
-    if proof.encode() not in reply:
-        raise FailedRun(f"{path} answered {reply[:1000]!r}")
-
-
-def _median_ms(bench: Bench, action: Callable[[], object]) -> str:
-    return f"{median(_ms(action) for _ in range(2 * bench.rounds + 1)):.1f}"
-
-
-def _ms(action: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    action()
-    return (time.perf_counter() - began) * 1000
+            lines.append([name, *(median_ms(bench, partial(d, *call)) for d in callers.values())])
+    print_table(["One call, ms", *callers], lines)
