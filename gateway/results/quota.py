@@ -16,7 +16,7 @@ from pathlib import Path
 from django.conf import settings
 from django.core.files.storage import FileSystemStorage, storages
 from django.db import transaction
-from django.db.models import F, Sum
+from django.db.models import F
 from django.utils import timezone
 
 from gateway.models import Blob, BlobState, StorageUse
@@ -35,6 +35,10 @@ _ADD = """
     VALUES (%s, %s, %s, %s, %s)
     ON CONFLICT (agent_id, tenant, "user") DO UPDATE
     SET total = used.total + excluded.total, uploads = used.uploads + excluded.uploads
+"""
+_USE = """
+    SELECT coalesce(sum(total), 0)::bigint, coalesce(sum(uploads), 0)::bigint
+    FROM gateway_storageuse WHERE agent_id = %s
 """
 _DISCARD = f"""
     WITH discarded AS (
@@ -96,6 +100,8 @@ def reserve(blob: Blob, needed: int, wanted: int) -> tuple[int, list[str]]:
 def complete(blob: Blob) -> list[str]:
     """Count the file at its final size, and make it readable. Returns the discarded results."""
     limit = current_limit()
+    if _use_of(blob.agent_id)[0] <= limit and _store_if_counted(blob):
+        return []
     with _locked(blob.agent_id):
         total, _ = _use_without(blob)
         return _save_and_make_room(blob, limit - total)
@@ -118,9 +124,19 @@ def _locked(agent_id: int) -> Iterator[None]:
 def _use_without(blob: Blob) -> tuple[int, int]:
     """Take this file out of the count. Returns the agent's bytes in all, and in uploads."""
     execute(_DISCARD, [[blob.id]])
-    uses = StorageUse.objects.filter(agent_id=blob.agent_id)
-    sums = uses.aggregate(Sum("total", default=0), Sum("uploads", default=0))
-    return sums["total__sum"], sums["uploads__sum"]
+    return _use_of(blob.agent_id)
+
+
+def _store_if_counted(blob: Blob) -> bool:
+    """A file that has exactly the size that was reserved changes no count, and needs no lock."""
+    fields = {name: value for name, value in vars(blob).items() if name not in ("id", "_state")}
+    row = Blob.in_any_state.filter(pk=blob.pk, state=BlobState.WRITING, size=blob.size)
+    return bool(row.update(**fields))
+
+
+def _use_of(agent_id: int) -> tuple[int, int]:
+    [(total, uploads)] = execute(_USE, [agent_id])
+    return total, uploads
 
 
 def _save_and_make_room(row: Blob, room: int) -> list[str]:
