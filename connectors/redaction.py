@@ -51,6 +51,10 @@ class Redactor:
             return redact_list(data, self._finders.rare)
         return data
 
+    def may_change(self, data: jsontext.LargeJson, may_be_chunks: bool) -> bool:
+        """Whether `result` might change this value. It does not parse it."""
+        return (may_be_chunks and data.text.startswith(b"[")) or self._may_hold_secret(data)
+
     def chunk(self, data: Any) -> Any:
         """Redact one chunk of a stream as a result. Pass it through `across_chunks` afterwards."""
         if not self._may_hold_secret(data):

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from connectors import large_replies
 from connectors.base import (
     Answered,
     ChainCutOff,
@@ -25,6 +26,7 @@ from gateway.outcomes import NO_DATA, Code, Outcome
 from gateway.results.redaction.detectors import start_of_last_word
 from gateway.results.redaction.replies import MAX_QUOTE, PERHAPS_CUT
 from registry.catalogue import Tool
+from runtime import large_json
 
 MAX_ERROR_BODY = 2000
 
@@ -50,8 +52,8 @@ async def on_answer(tool: Tool, data: Any, outbound: Outbound, redact: Redactor)
     may_be_chunks = outbound.is_chunks is not False
     steps = answers.Steps(redact, may_be_chunks, spec.evidence, spec.result, tool.output_check)
     try:
-        if not steps.is_empty:
-            data, lacks_evidence, mismatch = await transform(answers.examine, data, steps)
+        if (steps.reads_values or redact.has_secrets) and (found := await _examine(data, steps)):
+            data, lacks_evidence, mismatch = found
         if lacks_evidence:
             return _without_evidence(tool, data)
         outcome = outcomes.success(data)
@@ -120,6 +122,12 @@ def not_set_up(reason: str) -> Outcome:
         + NO_DATA,
         retryable=False,
     )
+
+
+async def _examine(data: Any, steps: answers.Steps) -> answers.Examined | None:
+    if size := large_json.size_of(data):
+        return await large_replies.run(size, answers.examine_large, data, steps)
+    return answers.examine(data, steps)
 
 
 def _without_evidence(tool: Tool, data: Any) -> Outcome:

@@ -316,3 +316,13 @@ def test_a_queued_call_with_a_slow_hook_leaves_its_slot_to_others(world, service
     finish.set()
     assert (other["status"], world.follow(slow)["status"]) == ("ok", "ok")
     assert len(service.requests) == 2
+
+
+@either_size
+def test_a_secret_is_removed_from_a_large_result_that_nothing_else_reads(world, count):
+    connector = world.connector(auth={"type": "bearer", "secret": world.name})
+    set_secret(world.name, secret := "tok-8f3a61c0d9e24b77", [connector], actor=TESTER)
+    name = world.read()
+    for last, expected in [("nothing", "nothing"), (f"by {secret}", "by [secret]")]:
+        world.upstream.reply(Reply(json=rows(count, last=last)))
+        assert world.call(name)["data"] == rows(count, last=expected)
