@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
@@ -10,6 +10,8 @@ from typing import Any
 
 import msgspec
 from django.db import DatabaseError
+from django.db.models import TextField
+from django.db.models.functions import Cast
 
 from audit.credentials import find_credentials
 from audit.masking import Masker
@@ -25,6 +27,10 @@ from registry.output_schemas import OutputCheck
 from registry.specs import CapabilitySpec, ConnectorSpec, bound_source, capability_spec
 from runtime import jsontext, keyring
 from runtime.actors import GATEWAY
+
+# Decoded, these settings take several times the memory of their JSON. Only a spec needs them.
+_KEPT_AS_JSON = ("input_schema", "output_schema", "imported")
+_LOADED_AT_ONCE = 500
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +103,7 @@ class Tool:
         self.version = capability.version
         self.connector = connector
         self.enabled = capability.enabled and connector.spec.enabled
+        # In its `settings`, the values of `_KEPT_AS_JSON` may be `msgspec.Raw`.
         self.source = capability
         self._definitions: dict[str, msgspec.Raw] = {}
 
@@ -112,11 +119,24 @@ class Tool:
         return self._declared()
 
     def _declared(self) -> CapabilitySpec:
-        return capability_spec(self.connector.spec.type).stored(self.source.entry())
+        entry = {
+            key: msgspec.json.decode(value) if isinstance(value, msgspec.Raw) else value
+            for key, value in self.source.entry().items()
+        }
+        return capability_spec(self.connector.spec.type).stored(entry)
+
+    def transient_spec(self) -> CapabilitySpec:
+        """For work on the whole catalogue. Unlike `spec`, it does not stay in memory."""
+        return vars(self).get("spec") or self._declared()
 
     @cached_property
     def effect(self) -> Effect:
-        return self.spec.actual_effect
+        return self.transient_spec().actual_effect
+
+    @cached_property
+    def resources(self) -> dict[str, str]:
+        """As in `spec`, which this does not compile."""
+        return dict(self.source.settings.get("resources", {}))
 
     @cached_property
     def schema(self) -> dict[str, Any]:
@@ -129,7 +149,7 @@ class Tool:
     @cached_property
     def bound(self) -> dict[str, str]:
         """The fixed arguments that take a value from the caller, each with its source."""
-        fixed = self.spec.fixed.items()
+        fixed = self.source.settings.get("fixed", {}).items()
         return {name: source for name, value in fixed if (source := bound_source(value))}
 
     @cached_property
@@ -205,7 +225,7 @@ class Catalogue:
 
         known = {(tool.source.pk, tool.version): tool for tool in self.tools.values()}
         listed = list(Capability.objects.values_list("pk", "version"))
-        changed = Capability.objects.in_bulk([key[0] for key in listed if key not in known])
+        changed = {row.pk: row for row in _load([key[0] for key in listed if key not in known])}
         catalogue = Catalogue(connectors)
         for key in listed:
             tool = known.get(key)
@@ -214,6 +234,20 @@ class Catalogue:
                 unchanged = tool if tool and tool.connector is compiled else None
                 catalogue.add(unchanged or Tool(source, compiled))
         return catalogue
+
+
+def _load(ids: list[int]) -> Iterator[Capability]:
+    """These capabilities, with their largest settings left as JSON. They must not be saved."""
+    rows = Capability.objects.only("name", "version", "enabled", "connector").order_by()
+    with_text = rows.annotate(text=Cast("settings", TextField()))
+    for start in range(0, len(ids), _LOADED_AT_ONCE):
+        for row in with_text.filter(pk__in=ids[start : start + _LOADED_AT_ONCE]):
+            parts = msgspec.json.decode(vars(row).pop("text"), type=dict[str, msgspec.Raw])
+            row.settings = {
+                key: part.copy() if key in _KEPT_AS_JSON else msgspec.json.decode(part)
+                for key, part in parts.items()
+            }
+            yield row
 
 
 def _revision(connector: Connector) -> tuple[Any, ...]:
