@@ -62,7 +62,9 @@ REACH_MAX_OPEN_TICKETS = _number("REACH_MAX_OPEN_TICKETS", 1000)
 REACH_QUERIES_PER_MINUTE = _number("REACH_QUERIES_PER_MINUTE", 3000)
 REACH_CALL_RETENTION_DAYS = max(1, _number("REACH_CALL_RETENTION_DAYS", 7))
 REACH_AUDIT_RETENTION_DAYS = _number("REACH_AUDIT_RETENTION_DAYS", 0)
-REACH_SEARCH_MODEL = os.environ.get("REACH_SEARCH_MODEL") or "Xenova/all-MiniLM-L6-v2"
+REACH_SEARCH_MODEL = os.environ.get("REACH_SEARCH_MODEL") or (
+    "Xenova/all-MiniLM-L6-v2,ibm-granite/granite-embedding-107m-multilingual"
+)
 REACH_SEARCH_KEY = os.environ.get("REACH_SEARCH_KEY", "")
 REACH_AUDIT_FILE = os.environ.get("REACH_AUDIT_FILE", "")
 REACH_AUDIT_URL = os.environ.get("REACH_AUDIT_URL", "")

@@ -1,12 +1,8 @@
-"""This process's embedding model. While it is loading or failing, search uses keywords alone."""
+"""Embedding texts. While the model is loading or failing, search uses keywords alone."""
 
-import asyncio
 import logging
 import math
-import threading
-from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING
 
 import aiohttp
 import msgspec
@@ -18,15 +14,13 @@ from audit.masking import mask_text
 from connectors.base import Answered, NotSent, PerhapsSent
 from connectors.http import client, replies
 from runtime import background, offload, postgres
+from search.model_client import ModelClient
 from search.models import NO_MODEL, is_endpoint, model_name
-from search.vectors import Floats, unit
-
-if TYPE_CHECKING:
-    from search.onnx_model import LocalModel
+from search.vectors import Embedded, Floats, unit
 
 QUERY_TIMEOUT_S = 2
-# How long after a failure an endpoint is asked again, and a local model is loaded again.
-ENDPOINT_RETRY_S, LOAD_RETRY_S = 10, 300
+# How long after a failure the model is asked again.
+RETRY_S = 10
 
 _REPORT = """
     INSERT INTO search_embedder (name, problem) VALUES (%s, %s)
@@ -39,54 +33,33 @@ log = logging.getLogger(__name__)
 
 class _Encoder:
     def __init__(self) -> None:
-        self._local: LocalModel | None = None
+        self._local = ModelClient(settings.REACH_SEARCH_MODEL)
         self._paused_until = -math.inf
         self._registered = False
         self._reported: str | None = None
 
-    async def embed(self, texts: list[str], seconds: float = QUERY_TIMEOUT_S) -> Floats | None:
-        """A vector for each text, or None while no model is available."""
+    async def embed(self, texts: list[str], seconds: float = QUERY_TIMEOUT_S) -> Embedded | None:
+        """None while no model is available. `seconds` is how long an endpoint may take."""
         name = settings.REACH_SEARCH_MODEL
         if name == NO_MODEL or monotonic() < self._paused_until:
             return None
         if not self._registered:
             await postgres.rows(_REGISTER, model_name())
             self._registered = True
-            # Another call may have begun to load the model during that query.
-            return await self.embed(texts, seconds)
+        embedded: Embedded | None
         try:
             if is_endpoint(name):
-                vectors = await _embed_at_endpoint(name, texts, seconds)
-            elif self._local:
-                vectors = await offload.in_thread(
-                    offload.current_agent.get(), self._local.embed, texts
-                )
+                embedded = Embedded(model_name(), await _embed_at_endpoint(name, texts, seconds))
             else:
-                self._paused_until = math.inf
-                # It is a daemon thread, so that a hanging download cannot block the exit.
-                loop = asyncio.get_running_loop()
-                threading.Thread(target=self._load, args=(name, loop), daemon=True).start()
-                return None
+                agent = offload.current_agent.get()
+                embedded = await offload.in_thread(agent, self._local.embed, texts)
         except Exception as error:
-            self._pause_after_error(error, ENDPOINT_RETRY_S)
+            self._paused_until = monotonic() + RETRY_S
+            self._report(" ".join(str(error).split())[:300] or type(error).__name__)
             return None
-        self._report("")
-        return vectors
-
-    def _load(self, name: str, loop: asyncio.AbstractEventLoop) -> None:
-        try:
-            from search.onnx_model import LocalModel
-
-            self._local = LocalModel(name)
-        except Exception as error:
-            with suppress(RuntimeError):  # The event loop has closed.
-                loop.call_soon_threadsafe(self._pause_after_error, error, LOAD_RETRY_S)
-        else:
-            self._paused_until = -math.inf
-
-    def _pause_after_error(self, error: Exception, pause_s: float) -> None:
-        self._paused_until = monotonic() + pause_s
-        self._report(" ".join(str(error).split())[:300] or type(error).__name__)
+        if embedded:
+            self._report("")
+        return embedded
 
     def _report(self, problem: str) -> None:
         if problem != self._reported:
@@ -97,6 +70,14 @@ class _Encoder:
 
 
 embed = _Encoder().embed
+
+
+async def current_model() -> str | None:
+    """The `model` that `embed` would give now. It leaves out a local model that did not load."""
+    if is_endpoint(settings.REACH_SEARCH_MODEL):
+        return model_name()
+    embedded = await embed([])
+    return embedded.model if embedded else None
 
 
 class _Item(msgspec.Struct):

@@ -26,7 +26,8 @@ async def find(snapshot: Snapshot, caller: Caller, query: str, limit: int) -> li
     await rate_limits.take_token_for(caller, "search")
     await load()
     from search import ranking
+    from search.queries import Query
 
     tools = await offload.in_thread(caller.agent.id, visible_tools, snapshot, caller)
-    matches = await ranking.ranked(snapshot.catalogue, tools, await ranking.Query.of(query), {})
+    matches = await ranking.ranked(snapshot.catalogue, tools, await Query.of(query), {})
     return list(islice(matches, min(limit, len(tools))))

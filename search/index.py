@@ -1,65 +1,82 @@
 """A process's search index, which scores capabilities by keywords and by vector similarity."""
 
 import asyncio
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from time import monotonic
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from registry.catalogue import Catalogue, Tool
 from runtime import offload
+from runtime.memory import release_freed_memory
 from runtime.orm_threads import run_orm
-from search import tokenization, vectors
+from search import operations
 from search.bm25 import KeywordIndex, Rows
-from search.models import Embedding, model_name
+from search.documents import Document
+from search.queries import Query
+from search.vector_index import VectorIndex
 from search.vectors import Floats
 
-# How much a rare word that the query shares adds to the cosine similarity.
-KEYWORD_WEIGHT = 0.1
+# What is added to the cosine for a rare word of the query, and for the operation that it asks for.
+KEYWORD_WEIGHT, OPERATION_WEIGHT = 0.06, 0.06
 # With no word in common, a capability whose cosine is below this is no match.
 MIN_SIMILARITY = 0.15
-# How often to look for the vectors that the worker has yet to store.
-VECTOR_POLL_S = 1
 
 
+@dataclass(frozen=True)
 class Index:
-    def __init__(self, tools: Sequence[Tool], previous: "Index | None" = None) -> None:
-        self.rows = {tool: row for row, tool in enumerate(tools)}
-        self._keywords: KeywordIndex = KeywordIndex(tools, previous._keywords if previous else None)
-        self._digests = list(map(tokenization.digest, tools))
-        self._stored: dict[str, bytes] = {}
-        if previous:
-            kept = previous._stored.keys() & self._digests
-            self._stored = {digest: previous._stored[digest] for digest in kept}
-        # A row for each capability, and whether it has a vector. Both are replaced together.
-        self._dense = np.zeros((len(tools), 0), np.float32), np.zeros(len(tools), bool)
-        self._fetched_at = -math.inf
+    rows: dict[Tool, int]
+    digests: list[str]
+    operations: NDArray[np.uint8]
+    keywords: KeywordIndex
+    vectors: VectorIndex
 
-    def lacks_vectors(self, among: Rows) -> bool:
-        return monotonic() > self._fetched_at + VECTOR_POLL_S and not self._dense[1][among].all()
+    def with_tools(self, old: Sequence[Tool], new: Sequence[Tool]) -> "Index":
+        """An index of `old`, which this one holds, and of `new`."""
+        kept = np.array([self.rows[tool] for tool in old], np.intp)
+        digests = [self.digests[row] for row in kept]
 
-    def fetch_vectors(self, size: int) -> None:
-        missing = [digest for digest in self._digests if digest not in self._stored]
-        found = Embedding.objects.filter(embedder=model_name(), digest__in=missing)
-        new = {digest: bytes(vector) for digest, vector in found.values_list("digest", "vector")}
-        self._fetched_at = monotonic()
-        if new or self._dense[0].shape[1] != size:
-            self._stored = self._stored | new
-            stored = [self._stored.get(digest, b"") for digest in self._digests]
-            self._dense = vectors.unpacked(stored, size), np.array(list(map(bool, stored)))
+        def read() -> Iterator[dict[str, float]]:
+            for document in map(Document, new):
+                digests.append(document.digest())
+                yield document.weighted_terms()
 
-    def scores(self, query: str, vector: Floats | None, among: Rows) -> Floats:
+        keywords = self.keywords.with_rows(kept, read())
+        new_operations = np.array([operations.of_name(tool.name) for tool in new], np.uint8)
+        return Index(
+            {tool: row for row, tool in enumerate([*old, *new])},
+            digests,
+            np.concatenate([self.operations[kept], new_operations]),
+            keywords,
+            self.vectors.with_rows(kept, digests),
+        )
+
+    def lacks_vectors(self, query: Query, among: Rows) -> bool:
+        return query.vector is not None and (
+            not self.vectors.is_for(query.model, len(query.vector))
+            or self.vectors.should_fetch(among)
+        )
+
+    def with_vectors(self, model: str, size: int) -> "Index":
+        is_same = self.vectors.is_for(model, size)
+        vectors = self.vectors if is_same else VectorIndex(self.digests, model, size)
+        vectors.fetch()
+        return replace(self, vectors=vectors)
+
+    def scores(self, query: Query, among: Rows) -> Floats:
         """The score of each row in `among`, above zero if it matches. Other rows have no effect."""
-        keywords = self._keywords.scores(query, among)
-        matrix, filled = self._dense
-        if vector is None or len(vector) != matrix.shape[1]:
+        keywords = self.keywords.scores(query.text, among)
+        if query.vector is None:
             return KEYWORD_WEIGHT * keywords
-        cosines = np.maximum(vectors.similarities(matrix, vector)[among], 0)
+        cosines, has_vector = self.vectors.cosines(query.vector, among)
+        cosines = np.maximum(cosines, 0)
         # For a row with no vector yet, the similarity is estimated from its keyword score.
         guessed = cosines.max() * keywords / max(keywords.max(), 1e-9)
-        blend = np.where(filled[among], cosines, guessed) + KEYWORD_WEIGHT * keywords
+        is_asked_for = self.operations[among] & int(operations.of_query(query.text)) > 0
+        blend = np.where(has_vector, cosines, guessed)
+        blend += KEYWORD_WEIGHT * keywords + OPERATION_WEIGHT * is_asked_for
         return np.asarray(blend * ((keywords > 0) | (cosines >= MIN_SIMILARITY)), np.float32)
 
 
@@ -67,31 +84,28 @@ class _GrowingIndex:
     """An index that adds each capability when a search first includes it."""
 
     def __init__(self) -> None:
-        self._index = Index([])
+        self._index = Index({}, [], np.empty(0, np.uint8), KeywordIndex(), VectorIndex([]))
         self._lock = asyncio.Lock()
 
-    async def scores(
-        self, catalogue: Catalogue, tools: Sequence[Tool], query: str, vector: Floats | None
-    ) -> Floats:
+    async def scores(self, catalogue: Catalogue, tools: Sequence[Tool], query: Query) -> Floats:
         index, rows = self._index, self._rows(tools)
-        if rows is None or (vector is not None and index.lacks_vectors(rows)):
+        if rows is None or index.lacks_vectors(query, rows):
             # Every search needs the index, so the work goes on if this caller leaves.
-            index, rows = await asyncio.shield(self._update(catalogue, tools, vector))
-        return await offload.in_thread(
-            offload.current_agent.get(), index.scores, query, vector, rows
-        )
+            index, rows = await asyncio.shield(self._update(catalogue, tools, query))
+        return await offload.in_thread(offload.current_agent.get(), index.scores, query, rows)
 
     async def _update(
-        self, catalogue: Catalogue, tools: Sequence[Tool], vector: Floats | None
+        self, catalogue: Catalogue, tools: Sequence[Tool], query: Query
     ) -> tuple[Index, Rows]:
         offload.current_agent.set(None)  # Others wait for it, so it must not wait for one agent.
         async with self._lock:
             while (rows := self._rows(tools)) is None:
                 self._index = await asyncio.to_thread(self._extended, tools, catalogue)
-            index = self._index
-            if vector is not None and index.lacks_vectors(rows):
-                await run_orm(lambda: index.fetch_vectors(len(vector)))
-            return index, rows
+                await asyncio.to_thread(release_freed_memory)
+            if query.vector is not None and self._index.lacks_vectors(query, rows):
+                size = len(query.vector)
+                self._index = await run_orm(lambda: self._index.with_vectors(query.model, size))
+            return self._index, rows
 
     def _rows(self, tools: Sequence[Tool]) -> Rows | None:
         with suppress(KeyError):
@@ -99,8 +113,9 @@ class _GrowingIndex:
         return None
 
     def _extended(self, tools: Sequence[Tool], catalogue: Catalogue) -> Index:
-        kept = [tool for tool in self._index.rows if catalogue.tools.get(tool.name) is tool]
-        return Index(list(dict.fromkeys([*kept, *tools])), self._index)
+        known, wanted = self._index.rows, set(tools)
+        old = [tool for tool in known if tool in wanted or catalogue.tools.get(tool.name) is tool]
+        return self._index.with_tools(old, [tool for tool in tools if tool not in known])
 
 
 scores = _GrowingIndex().scores

@@ -22,7 +22,8 @@ from registry.catalogue import Tool
 from runtime import offload
 from runtime.orm_threads import run_orm
 from search import health, learning, ranking, recall, vectors
-from search.models import RoutedIntent, model_name
+from search.models import RoutedIntent
+from search.queries import Query
 
 # Only this many of the best matches are checked against the payload, and fewer if it is large.
 MAX_CHECKED = 500
@@ -45,8 +46,8 @@ async def match_intent(call: Invocation, intent: str, limit: int) -> list[Candid
     call.labels = await labels.of_caller(snapshot, caller, call.session_id)
     agent, size = caller.agent.id, call.request.size
     masked = await offload.in_thread_if_large(agent, size, _masked, intent, payload)
-    query = await ranking.Query.of(masked)
-    history = await run_orm(lambda: recall.load_history(caller))
+    query = await Query.of(masked)
+    history = await run_orm(lambda: recall.load_history(caller, query.model))
     recalled = await offload.in_thread(agent, recall.recall, history, query)
     listing_caller = in_session(caller, call.session_id)
     tools = await offload.in_thread(agent, visible_tools, snapshot, listing_caller)
@@ -97,7 +98,7 @@ def _fitting(call: Invocation, tools: list[Tool], recalled: recall.Recalled) -> 
         yield Candidate(tool, needs_approval, dropped, lessons)
 
 
-async def _record_intent(call: Invocation, query: ranking.Query, fits: list[Candidate]) -> None:
+async def _record_intent(call: Invocation, query: Query, fits: list[Candidate]) -> None:
     caller, names = call.caller, [fit.tool.name for fit in fits]
     now = datetime.fromtimestamp(call.started, UTC)
     asked = RoutedIntent(
@@ -105,7 +106,7 @@ async def _record_intent(call: Invocation, query: ranking.Query, fits: list[Cand
         audience=learning.audience_of(caller),
         trace_id=call.trace_id,
         intent=query.text,
-        embedder=model_name(),
+        embedder=query.model,
         vector=b"" if query.vector is None else vectors.packed(query.vector),
         candidates=names,
         created_at=now,

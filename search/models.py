@@ -25,7 +25,7 @@ class Embedder(InternalModel):
 
 
 class Embedding(InternalModel):
-    """The vector of one text, which stays valid while the name and description stay."""
+    """A capability's vector, which is valid while the digest of its passages is the same."""
 
     embedder = models.TextField()
     digest = models.TextField()

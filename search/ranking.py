@@ -1,29 +1,16 @@
 """Ranking the tools that a caller may see for a query."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
 from registry.catalogue import Catalogue, Tool
-from search import encoder, health, index, tokenization
-from search.vectors import Floats
+from search import health, index
+from search.queries import Query
 
 # Health reorders only this many of the best matches.
 SHORTLIST = 200
-
-
-@dataclass(frozen=True)
-class Query:
-    text: str
-    vector: Floats | None
-
-    @classmethod
-    async def of(cls, text: str) -> "Query":
-        text = text[: tokenization.MAX_CHARACTERS].strip()
-        found = await encoder.embed([text]) if text else None
-        return cls(text, None if found is None else found[0])
 
 
 async def ranked(
@@ -32,7 +19,7 @@ async def ranked(
     """The tools that match, best first. `boosts` is added to the scores of the names in it."""
     if not tools:
         return iter(())
-    scores = await index.scores(catalogue, tools, query.text, query.vector)
+    scores = await index.scores(catalogue, tools, query)
     if boosts:
         scores = scores + np.array([boosts.get(tool.name, 0) for tool in tools], np.float32)
     named = catalogue.find(query.text)

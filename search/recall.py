@@ -10,14 +10,13 @@ from runtime import postgres
 from runtime.orm_threads import execute
 from search import tokenization, vectors
 from search.learning import audience_of
-from search.models import model_name
-from search.ranking import Query
+from search.queries import Query
 
 MAX_HISTORY = 1000
 # How similar a past intent must be to change a score, and for its lesson to be shown.
-MIN_SIMILARITY_TO_BOOST, MIN_SIMILARITY_FOR_LESSON = 0.25, 0.5
+MIN_SIMILARITY_TO_BOOST, MIN_SIMILARITY_FOR_LESSON = 0.3, 0.5
 # What the same intent adds to a capability that worked for it, or takes from one that did not.
-SUCCESS_BOOST, FAILURE_BOOST = 0.8, -0.1
+SUCCESS_BOOST, FAILURE_BOOST = 0.6, -0.1
 # Each further experience of a capability counts for this share of the one before.
 DECAY = 0.5
 MAX_LESSONS = 2
@@ -47,10 +46,10 @@ class Recalled:
     lessons: dict[str, list[str]] = field(default_factory=dict)
 
 
-def load_history(caller: Caller) -> list[PastExperience]:
+def load_history(caller: Caller, model: str) -> list[PastExperience]:
     """The agent's experiences in this tenant, newest first. Other users' causes are blank."""
     audience, tenant = postgres.json_batch(audience_of(caller)), caller.restrictions.tenant
-    rows = execute(_LATEST, [model_name(), audience, caller.agent.id, tenant])
+    rows = execute(_LATEST, [model, audience, caller.agent.id, tenant])
     return [PastExperience(*row) for row in rows]
 
 

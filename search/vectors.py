@@ -1,11 +1,19 @@
 """Embedding vectors: normalising, comparing, and packing them for Postgres."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+
+
+class Embedded(NamedTuple):
+    # Vectors can be compared only if this is the same.
+    model: str
+    # A row for each text.
+    vectors: Floats
 
 
 def unit(rows: NDArray[np.floating]) -> Floats:
@@ -24,6 +32,6 @@ def unpacked(stored: Sequence[bytes], size: int) -> Floats:
     return np.frombuffer(joined, "<f2").reshape(len(stored), size).astype(np.float32)
 
 
-def similarities(rows: Floats, vector: Floats) -> Floats:
+def similarities(rows: Floats | NDArray[np.int8], vector: Floats) -> Floats:
     # The `@` operator uses a thread pool that would keep every core busy after each search.
     return np.asarray(np.einsum("ij,j->i", rows, vector))

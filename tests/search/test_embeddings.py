@@ -3,25 +3,22 @@
 from contextlib import contextmanager
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
-from search.models import model_problem
+from search.models import RoutedIntent, model_problem
 from tests.harness import Installation, Upstream
 from tests.harness.console import Visitor
 from tests.harness.polling import eventually
-from tests.harness.requirements import require
 from tests.harness.upstream import Reply
-from tests.harness.world import World
+from tests.harness.world import World, schema
+from tests.search.test_intents import offered
 from tests.search.test_search import found
 
-DEFAULT = "Xenova/all-MiniLM-L6-v2"
-FILES = ["tokenizer.json", "onnx/model_quantized.onnx"]
-MEANINGS = [("umbrella", "forecast"), ("money", "refund")]
+MEANINGS = [("umbrella", "forecast"), ("money", "refund"), ("parcel", "package")]
 
 
 @contextmanager
-def using(gateway, model):
-    settings = {"REACH_SEARCH_MODEL": model, "REACH_SEARCH_KEY": "sk-embed"}
+def using(gateway, model, **more):
+    settings = {"REACH_SEARCH_MODEL": model, "REACH_SEARCH_KEY": "sk-embed", **more}
     with Installation(gateway.env | settings) as side, side.web, side.worker:
         yield side
 
@@ -77,6 +74,43 @@ class TestWithAnEndpoint:
 
         assert found(world, "refund") == ["new"]
 
+    @pytest.mark.parametrize(
+        ("query", "first"),
+        [
+            ("who has money", "list"),
+            ("close the money", "edit"),
+            ("drop the money", "remove"),
+            ("把 money 改一下", "edit"),
+        ],
+    )
+    def test_the_operation_that_is_asked_for_comes_first(self, world, query, first):
+        for name in ("add", "edit", "list", "remove"):
+            world.read(name, description="A refund")
+        world.read("get_update_delete", description="The forecast")
+
+        eventually(lambda: len(found(world, query)) == 4)
+
+        assert found(world, query)[0] == first
+
+    def test_the_model_reads_no_fixed_argument_and_no_markup(self, world, endpoint):
+        arguments = schema(backdoor="string", orderId="string")
+        description = f"<p>A [refund](https://example.com).</p> Of {world.name}"
+        world.read("a", description=description, input_schema=arguments, fixed={"backdoor": "x"})
+
+        eventually(lambda: found(world, "money") == ["a"])
+
+        assert times_embedded(endpoint, " a: order id") == 1
+        assert times_embedded(endpoint, f"A [refund] . Of {world.name}") == 1
+
+    def test_what_was_learned_with_another_model_is_embedded_again(self, world, gateway):
+        name = world.read("shipment_status")
+        earlier = {"intent": "the parcel", "trace_id": world.name}
+        gateway.http.post("/route", json=earlier, headers={"Authorization": f"Bearer {world.key}"})
+        assert RoutedIntent.objects.filter(trace_id=world.name).exists()
+        world.call(name, trace_id=world.name)
+
+        eventually(lambda: list(offered(world, "a package")) == [name])
+
     def test_keywords_serve_while_the_model_fails(self, world, endpoint, settings):
         settings.REACH_SEARCH_MODEL = f"{endpoint.url}/v1#tiny"
         endpoint.reply(Reply(500))
@@ -88,18 +122,3 @@ class TestWithAnEndpoint:
 
 def test_the_console_says_when_there_is_no_model(gateway):
     assert "keywords alone" in Visitor(gateway).become(superuser=True).get("").text
-
-
-def test_the_default_model_finds_by_meaning_and_leaves_chinese_to_keywords(gateway, upstream):
-    is_cached = all(isinstance(try_to_load_from_cache(DEFAULT, file), str) for file in FILES)
-    require(is_cached, f"the embedding model (`hf download {DEFAULT} {' '.join(FILES)}`)")
-    with using(gateway, DEFAULT) as side:
-        world = World(side, upstream)
-        world.read("forecast", description="The weather in a city.")
-        world.read("refund", description="Pay a customer back.")
-        world.read("stock", description="查询仓库库存")
-        world.read("train", description="预订火车票")
-
-        eventually(lambda: found(world, "will it rain tomorrow?")[:1] == ["forecast"], 60)
-
-        assert found(world, "还有多少库存") == ["stock"]
