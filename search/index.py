@@ -63,6 +63,7 @@ class Index:
         is_same = self.vectors.is_for(model, size)
         vectors = self.vectors if is_same else VectorIndex(self.digests, model, size)
         vectors.fetch()
+        release_freed_memory()
         return replace(self, vectors=vectors)
 
     def scores(self, query: Query, among: Rows) -> Floats:

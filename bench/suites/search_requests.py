@@ -19,7 +19,8 @@ APIS = "BENCH_SEARCH_APIS"
 # Choose a design and its weights on the first half alone.
 HALVES = ("tuning", "held_out")
 LANGUAGES = {"en": "English", "zh": "Chinese"}
-TARGETS: dict[tuple[str, str], tuple[float, float]] = {}
+# These are 5 and 15 points above the recall of an English model and keywords alone.
+TARGETS = {("held_out", "all"): (0.438, 0.538)}
 
 
 def run(bench: Bench) -> Iterator[Row]:
