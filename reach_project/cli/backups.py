@@ -58,7 +58,7 @@ def restore(
     print_status(f"Restored the backup of {made} in {folder}.")
     print_status(done.held_calls)
     print_status(
-        "Keys revoked and access withdrawn since the backup are in force again: check them."
+        "Any key or access that was revoked after the backup now works again. Revoke it again."
     )
     if done.earlier:
         print_status(f"What it replaced is in {done.earlier}; delete that when you are sure.")

@@ -167,6 +167,7 @@ def test_the_wrong_master_key_changes_nothing(saved):
 
 def test_what_a_restore_replaces_is_set_aside(saved):
     _, before = contents(saved.site.home)
-    saved.site.reach("restore", "--yes", saved.path)
+    result = saved.site.reach("restore", "--yes", saved.path)
+    assert "revoked after the backup now works again" in result.stderr
     [aside] = saved.site.home.glob("replaced-*")
     assert contents(aside)[1] == before != contents(saved.site.home)[1]
