@@ -63,7 +63,7 @@ def authorize_name(
     if restrictions.scopes is not None and not matcher(restrictions.scopes).match(name):
         return Decision(False, OUT_OF_SCOPE, matches)
     if tool:
-        for kind in tool.spec.resources:
+        for kind in tool.resources:
             if not all(hints(caller, kind)):
                 return Decision(False, RESOURCE_HINT, matches)
         for source in tool.bound.values():
