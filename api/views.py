@@ -1,6 +1,8 @@
 """The base of the agents' endpoints: authentication, errors, and JSON replies."""
 
 import logging
+from functools import cached_property
+from http.cookies import SimpleCookie
 from typing import Any, TypeVar
 
 import msgspec
@@ -122,3 +124,8 @@ class _JsonResponse(HttpResponse):
     def __init__(self, body: bytes, status: int) -> None:
         self.content, self.status_code = body, status
         self.headers = {"Content-Type": "application/json"}  # type: ignore[assignment]
+
+    @cached_property
+    def cookies(self) -> SimpleCookie:  # type: ignore[override]
+        """Django copies them when it answers a conditional request with 304."""
+        return SimpleCookie()
