@@ -4,6 +4,8 @@ A psycopg cursor takes three times the CPU for a statement, and every call makes
 """
 
 import asyncio
+import itertools
+import select
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
@@ -28,10 +30,14 @@ class Statements:
         self._adapters = Transformer(connection)
         # The name of each prepared statement, by its text and its parameters' types.
         self._prepared: dict[object, bytes] | None = None
+        # A name is never used twice, since the server may have prepared a cancelled statement.
+        self._numbers = itertools.count()
         self._results: list[PGresult] = []
         self._loop, self._socket = asyncio.get_running_loop(), connection.fileno()
         self._answered: asyncio.Future[None] | None = None
-        self.is_open = True
+        self._is_watched, self._had_idle_input = True, False
+        self._input = select.poll()
+        self._input.register(self._socket, select.POLLIN)
         # It reads between statements too, and so notices when the server closes the connection.
         self._loop.add_reader(self._socket, self._read)
 
@@ -54,6 +60,11 @@ class Statements:
         return self
 
     @property
+    def is_open(self) -> bool:
+        """Input between statements means that the server is closing it. Some may be unread."""
+        return self._is_watched and not (self._had_idle_input or self._input.poll(0))
+
+    @property
     def is_idle(self) -> bool:
         """Whether no statement or transaction is in progress."""
         return self._libpq.transaction_status == TransactionStatus.IDLE
@@ -68,7 +79,7 @@ class Statements:
             libpq.send_query_params(_numbered(sql, len(values)), dumped, types, formats, wanted)
         else:
             if (name := self._prepared.get((sql, types))) is None:
-                name = b"s%d" % len(self._prepared)
+                name = b"s%d" % next(self._numbers)
                 libpq.send_prepare(name, _numbered(sql, len(values)), types)
                 await self._result()
                 self._prepared[sql, types] = name
@@ -126,16 +137,24 @@ class Statements:
             self._fail(error)
 
     def _read(self) -> None:
+        if self._answered is None:
+            self._had_idle_input = True
         try:
             self._libpq.consume_input()
+            self._take_results()
+            # After a reset uvloop calls this only once, so it must read as far as the error.
+            while self._answered and not self._answered.done() and self._input.poll(0):
+                self._libpq.consume_input()
+                self._take_results()
         except psycopg.OperationalError as error:
-            return self._fail(error)
+            self._fail(error)
+
+    def _take_results(self) -> None:
         while self._answered and not (self._answered.done() or self._libpq.is_busy()):
             if (result := self._libpq.get_result()) is None:
                 self._answered.set_result(None)
             else:
                 self._results.append(result)
-        return None
 
     def _fail(self, error: Exception) -> None:
         self._stop_watching()
@@ -143,8 +162,8 @@ class Statements:
             self._answered.set_exception(error)
 
     def _stop_watching(self) -> None:
-        if self.is_open:
-            self.is_open = False
+        if self._is_watched:
+            self._is_watched = False
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket)
 

@@ -2,11 +2,17 @@
 
 import asyncio
 import secrets
+import socket
+import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import psycopg
 import pytest
+import uvloop
 
 from runtime import postgres, statements
 from runtime.errors import BackendUnavailable
@@ -69,11 +75,16 @@ async def test_a_statement_that_is_given_up_stops_on_the_server(gateway, table, 
     assert await postgres.rows(f"SELECT count(*) FROM {table}") == [(0,)]
 
 
+@pytest.mark.parametrize("iterations", range(5))
 @in_event_loop
-async def test_a_connection_that_the_server_closed_while_idle_fails_no_statement(gateway):
+async def test_a_connection_that_the_server_closed_while_idle_fails_no_statement(
+    gateway, iterations
+):
+    """The event loop may not yet have seen the server's last message, or the close after it."""
     [(pid,)] = await postgres.rows("SELECT pg_backend_pid()")
-    await asyncio.to_thread(gateway.rows, "SELECT pg_terminate_backend(%s, 5000)", pid)
-    await asyncio.sleep(0.01)
+    gateway.rows("SELECT pg_terminate_backend(%s, 5000)", pid)
+    for _ in range(iterations):
+        await asyncio.sleep(0)
     assert await postgres.rows("SELECT pg_backend_pid() = %s", pid) == [(False,)]
 
 
@@ -82,3 +93,44 @@ async def test_a_connection_that_is_lost_in_a_statement_is_reported_and_replaced
     with pytest.raises(BackendUnavailable):
         await postgres.rows("SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(5)")
     assert await postgres.rows("SELECT 1") == [(1,)]
+
+
+@in_event_loop
+async def test_a_caller_that_is_cancelled_at_any_moment_fails_no_later_statement():
+    for iterations in range(1, 8):
+        await postgres.rows("SELECT 1")
+        first_use = asyncio.create_task(postgres.rows(f"SELECT {iterations} AS cancelled"))
+        for _ in range(iterations):
+            await asyncio.sleep(0)
+            time.sleep(0.02)  # noqa: ASYNC251 (The server answers before the next iteration.)
+        first_use.cancel()
+        with suppress(asyncio.CancelledError):
+            await first_use
+        assert await postgres.rows(f"SELECT {iterations} AS later") == [(iterations,)]
+
+
+def test_a_reset_after_part_of_an_answer_is_reported_at_once():
+    """Uvloop calls a socket's reader only once after a reset."""
+
+    def message(kind, body):
+        return kind + struct.pack("!i", len(body) + 4) + body
+
+    async def answer_then_reset(listener):
+        loop = asyncio.get_running_loop()
+        with (await loop.sock_accept(listener))[0] as peer:
+            await loop.sock_recv(peer, 1000)
+            peer.send(message(b"R", bytes(4)) + message(b"Z", b"I"))
+            await loop.sock_recv(peer, 1000)
+            peer.send(message(b"1", b""))
+            peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    async def connect():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setblocking(False)
+            port = listener.getsockname()[1]
+            url = f"host=127.0.0.1 port={port} sslmode=disable gssencmode=disable"
+            connecting = asyncio.wait_for(statements.Statements.connect(url), 4)
+            await asyncio.gather(connecting, answer_then_reset(listener))
+
+    with ThreadPoolExecutor(1) as thread, pytest.raises(psycopg.OperationalError):
+        thread.submit(lambda: uvloop.run(connect())).result()
