@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from contextvars import Context
 from time import monotonic
 from typing import Generic, TypeVar
 
 from runtime import resources
+from runtime.busy_polling import BusyPolling
 from runtime.errors import BackendUnavailable
 
 Item = TypeVar("Item")
@@ -19,6 +21,7 @@ MAX_BATCH_BYTES = 512 * 1024
 _WORTHWHILE_BATCH, _MAX_DELAY_S = 16, 0.003
 # An iteration of the event loop that is shorter than this did no other work.
 _IDLE_ITERATION_S = 0.000_02
+_SLEEPING = nullcontext()
 
 
 class Batcher(Generic[Item, Result]):
@@ -36,7 +39,7 @@ class Batcher(Generic[Item, Result]):
         self._handle, self._size = handle, size
         self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
         self._draining: asyncio.Task[None] | None = None
-        self._is_shared = False
+        self._is_shared, self._polling = False, BusyPolling()
 
     def __call__(self, item: Item) -> asyncio.Future[Result]:
         loop = asyncio.get_running_loop()
@@ -50,11 +53,13 @@ class Batcher(Generic[Item, Result]):
     async def _drain(self) -> None:
         try:
             while self._waiting:
-                if self._is_shared:
+                # Items with a size are slow to store, so they are sent without waiting for more.
+                if self._is_shared and not self._size:
                     await self._wait_while_busy()
                 count, self._is_shared = self._next_count(), len(self._waiting) > 1
                 batch, self._waiting = self._waiting[:count], self._waiting[count:]
-                await self._run(batch)
+                with _SLEEPING if self._is_shared else self._polling:
+                    await self._run(batch)
         finally:
             self._draining = None
 
