@@ -16,6 +16,7 @@ from connectors.base import Answered, Credential, NotSent
 from connectors.files import Payload, StreamedBody
 from connectors.http import client, proxies, replies
 from connectors.http.cookies import Cookies
+from connectors.http.reuse import IdleConnections
 from connectors.http.signing import Signing
 from connectors.http.specs import Auth, HttpConfig
 from connectors.http.tokens import TokenSource
@@ -50,6 +51,7 @@ class Access:
         self.secrets = [] if secrets is None else secrets
         self.secrets += [self._secret, *proxies.secrets()]
         self.ssl: SSLContext | bool = config.tls.context(reveal) if config.tls else True
+        self._idle: dict[aiohttp.ClientSession, IdleConnections] = {}
         # For another origin, which must not be shown the client certificate.
         self.anonymous_ssl = self.ssl
         if config.tls and config.tls.client_key:
@@ -109,7 +111,10 @@ class Access:
         data: Any = body
         if isinstance(body, StreamedBody):
             data, sent["Content-Length"] = body.chunks(), str(body.size)
-        response = await client.session_for(url, for_writes=is_write).request(
+        pool = client.session_for(url, for_writes=is_write)
+        if (idle := self._idle.get(pool)) is None:
+            idle = self._idle[pool] = IdleConnections(pool, url.origin(), self.ssl)
+        response = await idle.send(method, url, sent, data) or await pool.request(
             method,
             url,
             headers=sent,

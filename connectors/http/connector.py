@@ -162,15 +162,23 @@ class HttpConnector(BaseConnector[HttpConfig, HttpOperation]):
         first = operation.method, URL(target.base + request.target, encoded=True), request.body
         error_when = operation.error_when or self.config.error_when
         try:
-            async with AsyncExitStack() as resources:
-                if outbound.is_write:
-                    response = await resources.enter_async_context(await send(*first))
-                else:
-                    response = await redirects.follow(send, *first, access, resources, credential)
-                if jar and jar.secrets:
-                    await resources.enter_async_context(cookies.redacting(outbound, jar))
-                outbound.reply_headers = replies.selected_headers(response, operation.reply_headers)
-                data = await _read(response, outbound, needs_body=bool(error_when))
+            response = await send(*first)
+            is_redirected = not outbound.is_write and redirects.location_in(response)
+            if not (is_redirected or (jar and jar.secrets)):
+                try:
+                    data = await _read(response, operation, outbound, needs_body=bool(error_when))
+                finally:
+                    response.release()
+            else:
+                async with AsyncExitStack() as resources:
+                    resources.push_async_exit(response)
+                    if is_redirected:
+                        response = await redirects.follow(
+                            send, *first, access, resources, credential, response
+                        )
+                    if jar and jar.secrets:
+                        await resources.enter_async_context(cookies.redacting(outbound, jar))
+                    data = await _read(response, operation, outbound, needs_body=bool(error_when))
         except aiohttp.ClientError as error:
             raise client.send_error(error) from None
         except Answered as error:
@@ -198,7 +206,14 @@ def _reported_error(
     return is_stale, error_body(reply) if is_error else None
 
 
-async def _read(response: aiohttp.ClientResponse, outbound: Outbound, *, needs_body: bool) -> Any:
+async def _read(
+    response: aiohttp.ClientResponse,
+    operation: HttpOperation,
+    outbound: Outbound,
+    *,
+    needs_body: bool,
+) -> Any:
+    outbound.reply_headers = replies.selected_headers(response, operation.reply_headers)
     if outbound.is_write:
         if response.status == HTTPStatus.SEE_OTHER and "Location" in response.headers:
             outbound.reply_message = (

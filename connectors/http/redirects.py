@@ -29,14 +29,16 @@ async def follow(
     access: Access,
     resources: AsyncExitStack,
     token: str = "",
+    first: ClientResponse | None = None,
 ) -> ClientResponse:
     """Send a read, and return its last response, which stays open until `resources` closes.
 
     `send` is used only within the first origin. No other gets `token` or a secret of `access`.
+    `first` is the response to this request, if it has been sent already.
     """
     for used in range(client.MAX_REDIRECTS + 1):
-        response = await send(method, url, body)
-        if not (location := _location(response)):
+        response = first if first and not used else await send(method, url, body)
+        if not (location := location_in(response)):
             return await resources.enter_async_context(response)
         response.release()
         target = client.same_origin(url, location)
@@ -66,7 +68,7 @@ async def _download(
         response = await resources.enter_async_context(sending)
         if HTTPStatus.OK <= response.status < HTTPStatus.MULTIPLE_CHOICES:
             return response
-        if not (location := _location(response)):
+        if not (location := location_in(response)):
             # This is no `Answered`: a 401 here says nothing about the connector's credential, and
             # a file store's error repeats the signed URL.
             raise PerhapsSent(
@@ -77,7 +79,7 @@ async def _download(
     raise _refused("it redirected too many times")
 
 
-def _location(response: ClientResponse) -> str:
+def location_in(response: ClientResponse) -> str:
     return response.headers.get("Location", "") if response.status in _REDIRECTS else ""
 
 

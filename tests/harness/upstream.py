@@ -22,6 +22,7 @@ class Request:
     query: MultiDictProxy
     headers: CIMultiDictProxy
     body: bytes
+    client_port: int | None = None
 
     @property
     def json(self):
@@ -82,8 +83,9 @@ class Upstream:
     async def _answer(self, incoming):
         path, _, query_string = incoming.raw_path.partition("?")
         body = await incoming.content.read()
+        port = incoming.get_extra_info("peername", (None, None))[1]
         request = Request(
-            incoming.method, path, query_string, incoming.query, incoming.headers, body
+            incoming.method, path, query_string, incoming.query, incoming.headers, body, port
         )
         reply = self._replies.pop(0) if len(self._replies) > 1 else self._replies[0]
         self.requests.append(request)
