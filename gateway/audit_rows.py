@@ -58,8 +58,11 @@ def of_request(call: Invocation) -> Row:
     return row
 
 
-def completed(record: Row, execution: Execution, call: Invocation | None = None) -> Row:
-    """Without `call` there is no schema to mask by, so nothing that the upstream said is kept."""
+def ending(record: Row, execution: Execution, call: Invocation | None = None) -> Row:
+    """The columns that say how it ended.
+
+    Without `call` there is no schema to mask by, so nothing that the upstream said is kept.
+    """
     outcome = execution.outcome
     if (answer := _upstreams_answer(outcome)) is None or call is None:
         summary = _own_message(outcome)
@@ -70,7 +73,7 @@ def completed(record: Row, execution: Execution, call: Invocation | None = None)
         summary = mask_echoed_values(summary, arguments, record["input_args"])
     if upstream_status := outcome.error.details.get("upstream_status") if outcome.error else None:
         summary = f"{upstream_status} {summary}"
-    row = record | {
+    row = {
         "status": outcome.status,
         "error_code": outcome.error.code if outcome.error else "",
         "output_summary": summary,
@@ -89,7 +92,8 @@ def completed(record: Row, execution: Execution, call: Invocation | None = None)
 @traced("audit")
 async def commit(call: Invocation, execution: Execution, **overrides: Any) -> None:
     """Audit a call that is not stored. A stored call is audited by its change of state."""
-    row = completed(of_request(call), execution, call)
+    row = of_request(call)
+    row |= ending(row, execution, call)
     row |= overrides
     await commit_call(row)
 

@@ -126,7 +126,8 @@ def new_call(call: Invocation, *, deferred: bool) -> Call:
 async def insert(call: Invocation, stored: Call) -> Result:
     related = _ticket_rows(call, stored) if call.checks.requirements else {}
     if stored.deferred:
-        related[CallRecord] = [audit_rows.completed(stored.record, Execution(stored.outcome()))]
+        ending = audit_rows.ending(stored.record, Execution(stored.outcome()))
+        related[CallRecord] = [stored.record | ending]
     return await _insert_batch(_Entry(stored, idempotency.guards(call), related))
 
 

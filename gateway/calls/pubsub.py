@@ -14,6 +14,7 @@ from runtime.batching import batched
 from runtime.errors import BackendUnavailable
 
 CHANNEL = "reach:calls"
+_MANY_CALLS = 10
 
 log = logging.getLogger(__name__)
 _listeners: dict[str, set[Callable[[], None]]] = defaultdict(set)
@@ -64,6 +65,8 @@ async def _listen() -> None:
 
 async def _send() -> None:
     await asyncio.sleep(0.01)  # Under load, one message then covers many batches.
+    if len(_unsent) > _MANY_CALLS:
+        await asyncio.sleep(0.03)
     message = " ".join(_unsent)
     _unsent.clear()
     with redis.translate_errors():

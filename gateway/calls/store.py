@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import msgspec
+from django.db.models.base import ModelState
 
 from acl.callers import Caller, CompiledAgent, TokenRestrictions
 from gateway.checks import sequence
@@ -14,6 +15,7 @@ from runtime import jsontext, keyring, postgres
 from runtime.batching import batched
 
 FIELDS = [field.attname for field in Call._meta.concrete_fields]
+_BLANK = dict.fromkeys(FIELDS)
 # The columns that `from_row` expects, from a table with the alias `call`.
 COLUMNS = ", ".join("call.id::text" if name == "id" else f'call."{name}"' for name in FIELDS)
 
@@ -23,8 +25,10 @@ def from_row(row: tuple[Any, ...]) -> Call:
 
 
 def build(**values: Any) -> Call:
-    """A row that is not stored yet. This takes a third of the time that `Call(**values)` does."""
-    return from_row(tuple(map(values.get, FIELDS)))
+    """A row that is not stored yet. This takes a tenth of the time that `Call(**values)` does."""
+    stored = Call.__new__(Call)
+    stored.__dict__ = {**_BLANK, **values, "_state": ModelState()}
+    return stored
 
 
 def encrypt(value: Any) -> str:

@@ -54,6 +54,8 @@ _STATE_AFTER = {
     Code.SUPERSEDED: State.CANCELLED,
 }
 
+# The columns of `Call.record` that may be changed between its admission and its end.
+_DECIDED_LATER = ("rule", "approvers", "rejected_by")
 _RECORD_COLUMNS = postgres.columns(CallRecord)
 _MOVE = f"""
     WITH move AS (
@@ -67,9 +69,9 @@ _MOVE = f"""
             state = move.target,
             encrypted_outcome = move.outcome,
             may_have_applied = move.may_have_applied,
-            record = CASE WHEN call.state = 'unknown'
+            record = call.record || CASE WHEN call.state = 'unknown'
                 THEN move.record || jsonb_build_object('cost', 0, 'settled_by', move.settled_by)
-                ELSE coalesce(move.record, call.record) END,
+                ELSE coalesce(move.record, '{{}}') END,
             metadata = coalesce(move.metadata, call.metadata),
             message_key = CASE WHEN move.frees_message THEN NULL ELSE call.message_key END,
             decided_at = CASE WHEN move.decided THEN now() ELSE call.decided_at END,
@@ -128,6 +130,7 @@ class Move(msgspec.Struct):
     sources: list[str]
     target: State
     outcome: str | None = None
+    # The columns to change in its audit row.
     record: Row | None = None
     metadata: dict[str, Any] | None = None
     due_in: float | None = None
@@ -161,6 +164,8 @@ def to_end(stored: Call, execution: Execution, call: Invocation | None = None) -
     outcome.metadata = Metadata(**stored.metadata | noted)
     outcome.metadata.duration_ms = max(0, int(elapsed.total_seconds() * 1000))
     target = _state_after(outcome)
+    record = audit_rows.ending(stored.record, execution, call)
+    record |= {key: stored.record[key] for key in _DECIDED_LATER if key in stored.record}
     # The upstream's answer still counts if the lease expired before it was recorded.
     answered = stored.state == State.RUNNING and target in (State.SUCCEEDED, State.FAILED)
     return Move(
@@ -169,7 +174,7 @@ def to_end(stored: Call, execution: Execution, call: Invocation | None = None) -
         sources=[State.RUNNING, State.UNKNOWN] if answered else [stored.state],
         target=target,
         outcome=store.encrypt(stored_parts.with_references(outcome)),
-        record=audit_rows.completed(stored.record, execution, call),
+        record=record,
         may_have_applied=target in (State.SUCCEEDED, State.UNKNOWN)
         or bool(outcome.error and outcome.error.details.get("may_have_applied")),
         due_in=1 if target == State.UNKNOWN else None,
