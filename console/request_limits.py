@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from django.conf import settings
 from django.http import HttpResponse
-from django.urls import reverse
+from django.urls import reverse_lazy
 
 from accounts import logins
 from api.operator.authentication import holds_valid_token
@@ -32,7 +32,7 @@ LOGIN_DELAY_S = 2
 
 class RequestLimits:
     def __init__(self, django: Callable[..., Awaitable[None]]) -> None:
-        self._django, self._login_path = django, reverse("login:password")
+        self._django, self._login_path = django, reverse_lazy("login:password")
         self._places: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
     async def __call__(self, request: LazyRequest, send: Send) -> None:

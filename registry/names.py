@@ -8,7 +8,6 @@ from typing import Annotated
 
 from django.utils.translation import gettext as _
 from pydantic import AfterValidator
-from rapidfuzz import fuzz, process
 
 from runtime.specs import MAX_NAME
 
@@ -51,6 +50,8 @@ def tool_name(name: str, vendor: str = "") -> str:
 
 def suggestions(name: str, known: Iterable[str]) -> list[str]:
     """The known names that are similar to this one, with the most similar first."""
+    from rapidfuzz import fuzz, process
+
     near = process.extract(
         name, list(known), scorer=fuzz.ratio, score_cutoff=SUGGEST_FROM, limit=None
     )

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from rapidfuzz import fuzz, process
-
 from runtime.translation import gettext as _
 
 Place = tuple[str | int, ...]
@@ -40,6 +38,8 @@ class ConfigErrors(ConfigError):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest valid spelling, or nothing when none is near."""
+    from rapidfuzz import fuzz, process  # Most processes never need its 4 MB.
+
     nearest = process.extractOne(
         word, list(choices), scorer=fuzz.ratio, processor=str.lower, score_cutoff=60
     )

@@ -3,9 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from rapidfuzz import fuzz, process
-from rapidfuzz.distance import OSA
-
 _SEPARATORS = re.compile(r"[\W_]+")
 
 
@@ -16,6 +13,9 @@ def fold(name: str) -> str:
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` looks like a misspelling of, if any."""
+    from rapidfuzz import fuzz, process
+    from rapidfuzz.distance import OSA
+
     if len(word) > 200:
         return None
     choices = list(choices)

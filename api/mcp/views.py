@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.http.request import split_domain_port, validate_host
-from drf_spectacular.utils import extend_schema
 
 from acl.callers import Caller
 from api.authentication import authenticate
@@ -24,8 +23,9 @@ from runtime import offload
 _CODES = {403: Code.DENIED, 413: Code.TOO_LARGE}
 
 
-@extend_schema(exclude=True)  # MCP has a specification of its own.
 class Mcp(AgentAPIView):
+    schema = None  # MCP has a specification of its own.
+
     async def post(self, request: HttpRequest) -> HttpResponseBase:
         snapshot, caller = self.snapshot, self.caller
         try:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from urllib.parse import parse_qsl, unquote_plus
 
 from django.http import HttpRequest
-from rapidfuzz.distance import OSA
 
 from runtime.errors import did_you_mean
 
@@ -74,6 +73,8 @@ def invalid(reason: object) -> OAuthFailure:
 
 def _looks_narrowing(name: str) -> bool:
     """Whether the name has a narrowing word, allowing for a typing error in it."""
+    from rapidfuzz.distance import OSA
+
     name = name.lower()
     words = re.findall("[a-z]+", name)
     return any(

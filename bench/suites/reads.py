@@ -72,3 +72,5 @@ def run(bench: Bench) -> Iterator[Row]:
         goal=110,
         lower_is_better=True,
     )
+    ours.installation.http.get("/admin/login/").raise_for_status()
+    yield Row("The same once it has served the console", resident_mb(ours.pid("web")), "{:.0f} MB")

@@ -21,7 +21,8 @@ from bench.suite import Bench, Row, ratio, summarise
 CONNECTIONS = 32
 DRAIN_LIMIT_S = 600
 APPROVALS_A_ROUND = 20
-HUNG_CALLERS = 500
+# One agent may have at most 448 calls in flight on a connector.
+HUNG_CALLERS = 440
 # The default timeout: when the hung calls end and the breaker opens.
 HANG_S = 10
 
