@@ -16,7 +16,7 @@ from gateway import audit_rows, outcomes
 from gateway.calls import admission, idempotency, leases, pubsub, runner, store, transitions
 from gateway.checks import accounts, budgets, labels, rate_limits, sequence
 from gateway.execution import token_refresh
-from gateway.execution.call_files import files_for
+from gateway.execution.call_files import files_for, references_in
 from gateway.execution.circuit_breaker import Permit, guard_of
 from gateway.execution.executor import execute
 from gateway.hooks import call_stage, result_stage
@@ -93,7 +93,7 @@ async def _admit(call: Invocation) -> Outcome | None:
     call.checks = await sequence.run_without_blocking(call)
     if call.request.is_large:
         await call.encode_many_arguments()
-    if uses_labels and not call.checks.failure:
+    if uses_labels and not call.checks.failure and references_in(call.encoded_arguments):
         await files_for(call)  # The files in its arguments add their labels to the session.
         if not call.file_labels.issubset(call.labels):
             call.labels = await labels.of_caller(call.snapshot, call.caller, call.session_id)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from contextvars import Context
+from functools import partial
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -18,9 +19,9 @@ MAX_BATCH = 256
 MAX_BATCH_BYTES = 512 * 1024
 # A round trip costs about as much CPU as a third of a call. So while the event loop has other work,
 # a batch of fewer items than this waits for more, for this long at most.
-_WORTHWHILE_BATCH, _MAX_DELAY_S = 16, 0.003
+_WORTHWHILE_BATCH, _MAX_DELAY_S = 20, 0.003
 # An iteration of the event loop that is shorter than this did no other work.
-_IDLE_ITERATION_S = 0.000_02
+_IDLE_ITERATION_S = 0.000_01
 _SLEEPING = nullcontext()
 
 
@@ -100,4 +101,5 @@ def batched(
     handle: Callable[[list[Item]], Awaitable[Sequence[Result]]],
 ) -> Callable[[Item], asyncio.Future[Result]]:
     """Turn a function of many items into a function of one, through the process's `Batcher`."""
-    return lambda item: resources.get(Batcher, handle)(item)
+    make = partial(Batcher, handle)
+    return lambda item: resources.get(make)(item)

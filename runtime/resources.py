@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 Resource = TypeVar("Resource")
 
-_resources: dict[tuple[Hashable, ...], Any] = {}
+_resources: dict[Hashable, Any] = {}
 
 
 def get(make: Callable[..., Resource], *arguments: Hashable) -> Resource:
     """The process's one `make(*arguments)`."""
-    resource: Resource | None = _resources.get(key := (make, *arguments))
+    resource: Resource | None = _resources.get(key := (make, arguments) if arguments else make)
     if resource is None:
         resource = _resources[key] = make(*arguments)
     return resource

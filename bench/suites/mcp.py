@@ -34,9 +34,15 @@ def run(bench: Bench) -> Iterator[Row]:
 
     calling = _over_mcp(ours, ours.target("stock.query"), "stock__query")
     governed = bench.stack.enter_context(product.serving())
-    signed_in = _over_mcp(governed, people.target(governed, upstream, PEOPLE), "stock__own")
+    own_token = people.target(governed, upstream, PEOPLE)
+    governed.declare("stock.query", upstream)
     governed.apply({"acl": {"rules": labels.RULES}})
-    targets = {product.NAME: calling, "signed in": signed_in}
+    signed_in = replace(governed.target("stock.query"), call=own_token.call)
+    targets = {
+        product.NAME: calling,
+        "signed in": _over_mcp(governed, signed_in, "stock__query"),
+        "own token": _over_mcp(governed, own_token, "stock__own"),
+    }
     targets |= bench.start_peers(upstream, "fastmcp")
     results = bench.compare("MCP calls, 32 connections", targets, 32)
     if (labelled := governed.count("gateway_sessionlabel")) != PEOPLE:
@@ -53,6 +59,11 @@ def run(bench: Bench) -> Iterator[Row]:
         "{:.2f}×",
         must=2.5,
         goal=4,
+    )
+    yield Row(
+        "The same with each person's own upstream token",
+        ratio(rates["own token"], rates.get("fastmcp")),
+        "{:.2f}×",
     )
 
     entry = {"connector": "stock_query", "endpoint": "/stock", "description": DESCRIPTION}

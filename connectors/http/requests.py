@@ -80,8 +80,9 @@ def _group_by_location(
 ) -> defaultdict[str, list[Field]]:
     placed: defaultdict[str, list[Field]] = defaultdict(list)
     send, whole = operation.send, operation.body_from
+    may_overflow = default_location == "query" and len(arguments) > fields.MAX_VALUES
     for name, value in arguments.items():
-        if default_location == "query" and len(placed.get("query", ())) > fields.MAX_VALUES:
+        if may_overflow and len(placed.get("query", ())) > fields.MAX_VALUES:
             break  # `_check_sizes` refuses it, whatever the rest holds.
         if not value and isinstance(value, list):
             _check_empty_list(operation, name, default_location)

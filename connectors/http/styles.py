@@ -26,7 +26,7 @@ def plain(value: Any) -> str:
 
 
 def escaped(value: Any) -> str:
-    text = plain(value)
+    text = value if type(value) is str else plain(value)
     return text if _UNRESERVED(text) else quote(text, safe="")
 
 

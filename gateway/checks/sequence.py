@@ -18,8 +18,9 @@ async def run_without_blocking(
     call: Invocation, *, validated: dict[str, Any] | None = None
 ) -> CheckResult:
     """`run`, for code on the event loop."""
-    agent, size = call.caller.agent.id, call.request.size
-    return await offload.in_thread_if_large(agent, size, run, call, validated=validated)
+    if call.request.is_large:
+        return await offload.in_thread(call.caller.agent.id, run, call, validated=validated)
+    return run(call, validated=validated)
 
 
 def run(

@@ -54,8 +54,11 @@ async def attach(call: Invocation, outcome: Outcome) -> None:
     may_demand = call.checks.controls or call.file_labels or call.tool.connector.calls_back
     if not (may_demand and may_quote_upstream(outcome)):
         return
-    handling = await of_result(call, outcome) | (outcome.handling or NO_HANDLING)
-    handling |= await _from_inputs(call)
+    handling = await of_result(call, outcome)
+    if outcome.handling:
+        handling |= outcome.handling
+    if call.file_labels or call.tool.connector.calls_back:
+        handling |= await _from_inputs(call)
     if handling.redacts:
         handling = msgspec.structs.replace(handling, is_chunks=call.result_is_chunks)
     outcome.handling = UNSET if handling == NO_HANDLING else handling
