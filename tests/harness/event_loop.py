@@ -19,6 +19,8 @@ def in_event_loop(test):
             async with resources.scope(), asyncio.timeout(20):
                 await test(*args, **kwargs)
 
+        # An earlier test's tasks may have made resources as they ended, after its scope had closed.
+        resources._resources.clear()
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, scoped()).result()
 
