@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from django.conf import settings
 from django.http import HttpResponse
-from django.urls import reverse_lazy
+from django.urls import reverse
 
 from accounts import logins
 from api.operator.authentication import holds_valid_token
@@ -32,7 +32,7 @@ LOGIN_DELAY_S = 2
 
 class RequestLimits:
     def __init__(self, django: Callable[..., Awaitable[None]]) -> None:
-        self._django, self._login_path = django, reverse_lazy("login:password")
+        self._django = django
         self._places: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
     async def __call__(self, request: LazyRequest, send: Send) -> None:
@@ -64,7 +64,7 @@ class RequestLimits:
     async def _take_turn(
         self, request: LazyRequest, person: Hashable, held: AsyncExitStack
     ) -> None:
-        if request.method == "POST" and request.path == self._login_path:
+        if request.method == "POST" and request.path == reverse("login:password"):
             address = request.META.get("REMOTE_ADDR", "")
             await held.enter_async_context(self._place(("address", address)))
             if await _has_failed_often(address):
