@@ -151,7 +151,8 @@ def test_keys_and_grants_are_the_same(same, reach, world, monkeypatch):
     reach("key", "revoke", world.name)
     revoked = same("key", "revoke", world.name, before=lambda: reach("key", "create", world.name))
     assert revoked[2] == "Revoked *.\n"
-    assert "no rule names" in same("grant", world.name, "nobody", "--for=1m", "--reason=A")[2]
+    unused_role = f"{world.name}_unused"
+    assert "no rule names" in same("grant", world.name, unused_role, "--for=1m", "--reason=A")[2]
 
 
 def test_secrets_are_the_same(same, reach, world):
