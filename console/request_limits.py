@@ -13,7 +13,6 @@ from weakref import WeakValueDictionary
 
 from django.conf import settings
 from django.http import HttpResponse
-from django.urls import reverse
 
 from accounts import logins
 from api.operator.authentication import holds_valid_token
@@ -64,7 +63,7 @@ class RequestLimits:
     async def _take_turn(
         self, request: LazyRequest, person: Hashable, held: AsyncExitStack
     ) -> None:
-        if request.method == "POST" and request.path == reverse("login:password"):
+        if request.method == "POST" and request.path == settings.LOGIN_URL:
             address = request.META.get("REMOTE_ADDR", "")
             await held.enter_async_context(self._place(("address", address)))
             if await _has_failed_often(address):

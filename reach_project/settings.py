@@ -171,7 +171,8 @@ UNFOLD = {
     "SCRIPTS": ["/static/console/double_clicks.js", "/static/console/time_zone.js"],
 }
 FORMAT_MODULE_PATH = "console.formats"
-LOGIN_URL = "admin:login"
+# This is a path and not a name, so that the event loop can use it without importing every view.
+LOGIN_URL = "/admin/login/"
 LOGIN_REDIRECT_URL = "admin:index"
 
 _public = urlsplit(REACH_PUBLIC_URL)
