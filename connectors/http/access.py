@@ -52,7 +52,7 @@ class Access:
         self.secrets += [self._secret, *proxies.secrets()]
         self.ssl: SSLContext | bool = config.tls.context(reveal) if config.tls else True
         self._idle: dict[aiohttp.ClientSession, IdleConnections] = {}
-        # For another origin, which must not be shown the client certificate.
+        # This context is for other origins, which must not see the client certificate.
         self.anonymous_ssl = self.ssl
         if config.tls and config.tls.client_key:
             self.anonymous_ssl = config.tls.anonymous_context()

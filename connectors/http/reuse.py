@@ -1,14 +1,15 @@
-"""Sending a small request on an idle connection of a pool, with what its origin has prepared.
+"""Sending a small request on an idle connection of a pool.
 
-It sends what `ClientSession.request` would, for about half the CPU. It never opens a connection,
-so the egress check and any proxy stay with that method.
+It sends what `ClientSession.request` would, for about half the CPU, since the parts that depend
+only on the origin are prepared once. It never opens a connection, so the egress check and any proxy
+stay with that method.
 """
 
 import asyncio
 from ssl import SSLContext
 from typing import Any
 
-from aiohttp import ClientRequest, ClientResponse, ClientSession, hdrs
+from aiohttp import ClientError, ClientOSError, ClientRequest, ClientResponse, ClientSession, hdrs
 from aiohttp.helpers import TimerNoop
 from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
@@ -23,7 +24,7 @@ _NO_TIMER = TimerNoop()
 
 
 class IdleConnections:
-    """Those of one pool, to one origin, with one TLS context."""
+    """One pool's idle connections to one origin, with one TLS context."""
 
     def __init__(self, pool: ClientSession, origin: URL, ssl: SSLContext | bool) -> None:
         self._pool, self._loop = pool, asyncio.get_running_loop()
@@ -35,13 +36,14 @@ class IdleConnections:
     async def send(
         self, method: str, url: URL, headers: CIMultiDict[str], body: Any
     ) -> ClientResponse | None:
-        """None if nothing was sent, since no connection is idle or the request is not simple."""
+        """It sends nothing and gives None if no connection is idle or the request is not simple."""
         if not (self._pool.connector and _is_simple(url, headers, body)):
             return None
         if (connection := await self._pool.connector._get(self._key, [])) is None:
             return None
         sent = self._default_headers.copy()
-        sent.update(headers)
+        for name, value in headers.items():  # Of names that differ only in case, the last is sent.
+            sent[name] = value
         if body is not None or method not in ClientRequest.GET_METHODS:
             sent[hdrs.CONTENT_LENGTH] = str(len(body or b""))
         if body is not None or method in ClientRequest.POST_METHODS:
@@ -73,13 +75,15 @@ class IdleConnections:
             )
             with self._polling:
                 return await response.start(connection)
-        except BaseException:
+        except BaseException as error:
             connection.close()
+            if isinstance(error, ConnectionError) and not isinstance(error, ClientError):
+                raise ClientOSError(*error.args) from error
             raise
 
 
 def _is_simple(url: URL, headers: CIMultiDict[str], body: Any) -> bool:
-    """aiohttp acts on these headers, and on a login in the URL."""
+    """aiohttp treats these headers and a login in the URL specially, so it must send them."""
     return (body is None or (type(body) is bytes and len(body) <= _MAX_BODY_BYTES)) and not (
         hdrs.TRANSFER_ENCODING in headers
         or hdrs.CONTENT_LENGTH in headers
