@@ -12,12 +12,13 @@ MAX_POLL_S = 0.0004
 class BusyPolling:
     """During its `with` block the event loop does not sleep, for `MAX_POLL_S` at most.
 
-    It polls only if the previous block ended within that time, and ran while no other did. So it
-    costs nothing when the server is far away, or the process is busy.
+    It polls only if its previous block ended within that time, and ran while no other of its blocks
+    did. So it costs nothing when the server is far away, or when many calls wait for it together.
     """
 
     def __init__(self) -> None:
         self._waiting, self._deadline, self._was_quick = 0, 0.0, False
+        self._next_poll: asyncio.Handle | None = None
 
     def __enter__(self) -> None:
         self._waiting += 1
@@ -31,8 +32,11 @@ class BusyPolling:
     def __exit__(self, *_: object) -> None:
         self._waiting -= 1
         self._was_quick = monotonic() < self._deadline
+        if self._next_poll:
+            self._next_poll.cancel()
+            self._next_poll = None
 
     def _poll(self, loop: asyncio.AbstractEventLoop) -> None:
         """An event loop does not sleep while it has a callback to run."""
-        if self._waiting and monotonic() < self._deadline:
-            loop.call_soon(self._poll, loop)
+        if monotonic() < self._deadline:
+            self._next_poll = loop.call_soon(self._poll, loop)

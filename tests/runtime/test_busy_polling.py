@@ -39,3 +39,13 @@ async def test_it_stops_when_the_wait_ends_and_when_another_begins():
     await wait(polling, 0)
     assert not await uses_cpu(asyncio.sleep(0.2))
     assert not await uses_cpu(wait(polling, 0.2), wait(polling, 0.2))
+
+
+@in_event_loop
+async def test_one_wait_after_another_leaves_no_callback_behind(monkeypatch):
+    polling, polls = BusyPolling(), []
+    poll = polling._poll
+    monkeypatch.setattr(polling, "_poll", lambda loop: polls.append(poll(loop)))
+    for _ in range(100):
+        await wait(polling, 0)
+    assert 100 <= len(polls) <= 300
