@@ -28,7 +28,7 @@ class Statements:
     def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
         self._connection, self._libpq = connection, connection.pgconn
         self._adapters = Transformer(connection)
-        # The name of each prepared statement, by its text and its parameters' types.
+        # This maps a statement's text and its parameters' types to its prepared name.
         self._prepared: dict[object, bytes] | None = None
         # A name is never used twice, since the server may have prepared a cancelled statement.
         self._numbers = itertools.count()
@@ -49,7 +49,7 @@ class Statements:
             )
         self = cls(connection)
         try:
-            # A pooler greets us with a made-up pid. Its sessions are shared, so set nothing.
+            # A pooler reports a false process id. Its sessions are shared, so we set nothing.
             if await self.rows("SELECT pg_backend_pid()") == [(connection.info.backend_pid,)]:
                 # A plan made while a table is empty would otherwise go on scanning it as it grows.
                 await self.run("SET enable_seqscan = off; SET jit = off")
@@ -61,7 +61,7 @@ class Statements:
 
     @property
     def is_open(self) -> bool:
-        """Input between statements means that the server is closing it. Some may be unread."""
+        """Input between statements, read or not, means that the server is closing it."""
         return self._is_watched and not (self._had_idle_input or self._input.poll(0))
 
     @property
@@ -99,10 +99,14 @@ class Statements:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        """After an error it stays open, and closing the connection rolls it back."""
-        await self.run("BEGIN")
-        yield
-        await self.run("COMMIT")
+        """After an error the transaction stays open, until closing the connection rolls it back.
+
+        Its statements share one timeout, so that a lease that it stores has not ended by then.
+        """
+        with Timeout(TIMEOUT_S):
+            await self.run("BEGIN")
+            yield
+            await self.run("COMMIT")
 
     async def aclose(self) -> None:
         """The server would go on with a statement in progress, so that is cancelled first."""
@@ -142,7 +146,7 @@ class Statements:
         try:
             self._libpq.consume_input()
             self._take_results()
-            # After a reset uvloop calls this only once, so it must read as far as the error.
+            # After a reset uvloop calls this only once, so it reads until it gets the error.
             while self._answered and not self._answered.done() and self._input.poll(0):
                 self._libpq.consume_input()
                 self._take_results()

@@ -75,6 +75,23 @@ async def test_a_statement_that_is_given_up_stops_on_the_server(gateway, table, 
     assert await postgres.rows(f"SELECT count(*) FROM {table}") == [(0,)]
 
 
+@in_event_loop
+async def test_the_statements_of_a_transaction_share_one_timeout(table, monkeypatch):
+    connection = postgres.connection("test")
+
+    async def insert_slowly():
+        async with connection as session, session.transaction():
+            for number in range(10):
+                await session.rows(f"INSERT INTO {table} SELECT {number} FROM pg_sleep(0.2)")
+
+    await connection.rows("SELECT 1")
+    with monkeypatch.context() as patch:
+        patch.setattr(statements, "TIMEOUT_S", 1)
+        with pytest.raises(BackendUnavailable):
+            await insert_slowly()
+    assert await postgres.rows(f"SELECT count(*) FROM {table}") == [(0,)]
+
+
 @pytest.mark.parametrize("iterations", range(5))
 @in_event_loop
 async def test_a_connection_that_the_server_closed_while_idle_fails_no_statement(
