@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 MAX_BATCH = 256
 MAX_BATCH_BYTES = 512 * 1024
 # A round trip costs about as much CPU as a third of a call. So while the event loop has other work,
-# a batch of fewer items than this waits for more, for this long at most.
+# a batch of fewer than `_WORTHWHILE_BATCH` items waits up to `_MAX_DELAY_S` for more.
 _WORTHWHILE_BATCH, _MAX_DELAY_S = 20, 0.003
 # An iteration of the event loop that is shorter than this did no other work.
 _IDLE_ITERATION_S = 0.000_01
@@ -47,7 +47,7 @@ class Batcher(Generic[Item, Result]):
         future: asyncio.Future[Result] = loop.create_future()
         self._waiting.append((item, future))
         if self._draining is None:
-            # In a context of its own, since it serves more calls than the one that started it.
+            # The task has a context of its own, because it serves many calls.
             self._draining = loop.create_task(self._drain(), context=Context())
         return future
 
@@ -85,7 +85,7 @@ class Batcher(Generic[Item, Result]):
             results = await self._handle([item for item, _ in batch])
         except Exception as error:
             if len(batch) > 1 and not isinstance(error, BackendUnavailable):
-                for entry in batch:  # one bad item must not fail the rest
+                for entry in batch:  # One bad item must not make the others fail.
                     await self._run([entry])
                 return
             for _, future in batch:

@@ -38,7 +38,7 @@ class ConfigErrors(ConfigError):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest valid spelling, or nothing when none is near."""
-    from rapidfuzz import fuzz, process  # Most processes never need its 4 MB.
+    from rapidfuzz import fuzz, process
 
     nearest = process.extractOne(
         word, list(choices), scorer=fuzz.ratio, processor=str.lower, score_cutoff=60

@@ -54,7 +54,7 @@ _STATE_AFTER = {
     Code.SUPERSEDED: State.CANCELLED,
 }
 
-# The columns of `Call.record` that may be changed between its admission and its end.
+# These columns may change after a call is admitted, so the move that ends it sends them again.
 _DECIDED_LATER = ("rule", "approvers", "rejected_by")
 _RECORD_COLUMNS = postgres.columns(CallRecord)
 _MOVE = f"""
@@ -130,7 +130,7 @@ class Move(msgspec.Struct):
     sources: list[str]
     target: State
     outcome: str | None = None
-    # The columns to change in its audit row.
+    # These columns replace those in the call's audit row.
     record: Row | None = None
     metadata: dict[str, Any] | None = None
     due_in: float | None = None
