@@ -2,6 +2,7 @@
 
 import asyncio
 
+from django.conf import settings
 from django.test import override_settings
 from django.urls import reverse
 
@@ -17,9 +18,10 @@ async def test_a_form_reaches_django_without_the_views_being_imported(gateway):
     async def django(scope, *_):
         reached.append(scope["path"])
 
-    (received := asyncio.Queue()).put_nowait({"type": "http.request", "more_body": False})
+    received = asyncio.Queue()
+    received.put_nowait({"type": "http.request", "body": b"", "more_body": False})
     path = reverse("login:password")
     scope = {"method": "POST", "path": path, "client": None, "query_string": b"", "headers": []}
     with override_settings(ROOT_URLCONF="no_such_module"):
         await RequestLimits(django)(LazyRequest(scope, received.get), None)
-    assert reached == [path]
+    assert reached == [path] == [settings.LOGIN_URL]
