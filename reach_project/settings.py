@@ -33,6 +33,10 @@ def _choice(variable: str, default: str, choices: tuple[str, ...]) -> str:
     return text.lower()
 
 
+def _flag(variable: str, *, default: bool) -> bool:
+    return _choice(variable, str(default), ("true", "false")) == "true"
+
+
 def _storage() -> object:
     """An error does not quote the value, since it may hold a password."""
     try:
@@ -43,8 +47,8 @@ def _storage() -> object:
 
 REACH_PUBLIC_URL = (os.environ.get("REACH_PUBLIC_URL") or "http://127.0.0.1:8710").rstrip("/")
 REACH_EGRESS_ALLOW = os.environ.get("REACH_EGRESS_ALLOW", "").replace(",", " ").split()
-REACH_CLIENT_DOCUMENTS = os.environ.get("REACH_CLIENT_DOCUMENTS", "").lower() != "false"
-REACH_API_HOST_ACCESS = os.environ.get("REACH_API_HOST_ACCESS", "").lower() == "true"
+REACH_CLIENT_DOCUMENTS = _flag("REACH_CLIENT_DOCUMENTS", default=True)
+REACH_API_HOST_ACCESS = _flag("REACH_API_HOST_ACCESS", default=False)
 REACH_METRICS_TOKEN = os.environ.get("REACH_METRICS_TOKEN", "")
 REACH_MAX_REQUEST_BYTES = _number("REACH_MAX_REQUEST_BYTES", 4 * MIB)
 REACH_MAX_HEADER_BYTES = _number("REACH_MAX_HEADER_BYTES", 64 * 1024)

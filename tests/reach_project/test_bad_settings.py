@@ -11,6 +11,8 @@ import pytest
         ("REACH_STORAGE", '{"BACKEND": "no.such.Storage"}'),
         ("REACH_LOG_FORMAT", "xml"),
         ("REACH_LOG_LEVEL", "loud"),
+        ("REACH_CLIENT_DOCUMENTS", "0"),
+        ("REACH_API_HOST_ACCESS", "yes"),
         ("REDIS_URL", "redis+sentinel://:hunter2@127.0.0.1"),
         ("REDIS_URL", "unix:///absent?socket_timeout=soon"),
     ],
