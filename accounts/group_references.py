@@ -7,6 +7,7 @@ from django.apps import apps
 
 from registry.conditions import groups_read
 from registry.models import ConfigObject
+from registry.specs import DATA_CONTROL_KEYS
 
 
 class Reference(NamedTuple):
@@ -31,7 +32,7 @@ def references_in(entry: str, settings: dict[str, Any]) -> Iterator[Reference]:
         yield from (Reference(entry, group, False) for group in holder.get("groups", ()))
     if "role" in settings:  # It is a rule.
         restricts = settings.get("require_approval") is not None or any(
-            map(settings.get, ("deny", "label", "redact", "redact_fields", "hook"))
+            map(settings.get, ("deny", *DATA_CONTROL_KEYS))
         )
         yield from (Reference(entry, group, restricts) for group in settings.get("groups") or ())
     for condition in filter(None, (settings.get("when"), approval.get("when"))):

@@ -13,10 +13,10 @@ from yarl import URL
 from accounts.team_rights import Right, connectors_with
 from registry import names
 from registry.models import Capability, Connector
-from registry.specs import NAMED_READ_KEYS, CapabilitySpec, ConnectorSpec
+from registry.specs import DATA_CONTROL_KEYS, NAMED_READ_KEYS, CapabilitySpec, ConnectorSpec
 from runtime.actors import Actor, Forbidden
 
-_RESTRICTIONS = ("require_approval", "label", "redact", "redact_fields", "hook")
+_RESTRICTIONS = ("require_approval", *DATA_CONTROL_KEYS)
 _READS_THE_CALL = re.compile(r"\b(args|result|capability)\b")
 # The keys of a capability that change neither what it sends nor what it returns.
 _FREE = {

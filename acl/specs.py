@@ -10,7 +10,7 @@ from connectors.base import Effect
 from connectors.egress import WebUrl
 from registry.conditions import RESULT_IS_FOR_LABELS, ResultCondition, reads_result
 from registry.names import Pattern
-from registry.specs import Approvers, Entry, RateLimit
+from registry.specs import DATA_CONTROL_KEYS, Approvers, Entry, RateLimit
 from runtime.specs import Amount, FieldError, JsonObject, Label, OneOrMany, Spec, checked_label
 
 EVERYONE: Literal["*"] = "*"
@@ -19,7 +19,7 @@ ToolMode = Literal["all", "search"]
 Hint = dict[str, Annotated[list[StrictStr | StrictInt], OneOrMany]]
 RuleRole = Annotated[str, AfterValidator(lambda r: r if r == EVERYONE else checked_label(r))]
 PrivateData = Literal["email", "phone", "card", "national_id", "credential"]
-MATCH_KEYS = ("require_approval", "waive_approval", "label", "redact", "redact_fields", "hook")
+MATCH_KEYS = ("require_approval", "waive_approval", *DATA_CONTROL_KEYS)
 
 
 def _from_boolean(value: object) -> object:

@@ -50,7 +50,7 @@ def tool_name(name: str, vendor: str = "") -> str:
 
 def suggestions(name: str, known: Iterable[str]) -> list[str]:
     """The known names that are similar to this one, with the most similar first."""
-    from rapidfuzz import fuzz, process
+    from rapidfuzz import fuzz, process  # It takes 4 MB, and most processes never need it.
 
     near = process.extract(
         name, list(known), scorer=fuzz.ratio, score_cutoff=SUGGEST_FROM, limit=None

@@ -99,6 +99,8 @@ class Context(Spec):
 
 # The keys of a capability that name a read, which the gateway makes on the operator's authority.
 NAMED_READ_KEYS = ("confirm", "context")
+# The keys of a rule that restrict a call's data. `accounts` needs them, and may not import `acl`.
+DATA_CONTROL_KEYS = ("label", "redact", "redact_fields", "hook")
 
 
 class Imported(Spec):

@@ -38,7 +38,7 @@ class ConfigErrors(ConfigError):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest valid spelling, or nothing when none is near."""
-    from rapidfuzz import fuzz, process
+    from rapidfuzz import fuzz, process  # It takes 4 MB, and most processes never need it.
 
     nearest = process.extractOne(
         word, list(choices), scorer=fuzz.ratio, processor=str.lower, score_cutoff=60

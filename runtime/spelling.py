@@ -13,7 +13,7 @@ def fold(name: str) -> str:
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` looks like a misspelling of, if any."""
-    from rapidfuzz import fuzz, process
+    from rapidfuzz import fuzz, process  # It takes 4 MB, and most processes never need it.
     from rapidfuzz.distance import OSA
 
     if len(word) > 200:

@@ -17,12 +17,12 @@ from registry.specs import CapabilitySpec, Entry
 from runtime.errors import ConfigError, did_you_mean
 
 
-def control_warnings(specs: list[Entry]) -> Iterator[str]:
+def control_warnings(specs: list[Entry], policy: Policy) -> Iterator[str]:
     """Call this after the specs have been saved."""
     stored = [row.spec() for row in Rule.objects.filter(enabled=True, settings__contains='"match"')]
     yield from _unknown_labels(specs, stored)
     yield from _idle_waivers([s for s in specs if isinstance(s, RuleSpec) and s.waive_approval])
-    yield from _unbound_sessions(specs, [rule for rule in stored if rule.label and not rule.groups])
+    yield from _unbound_sessions(specs, [r for r in stored if r.label and not r.groups], policy)
     yield from _unusable_hooks([spec.name for spec in specs if isinstance(spec, HookSpec)])
 
 
@@ -71,11 +71,13 @@ def _idle_waivers(waivers: list[RuleSpec]) -> Iterator[str]:
             )
 
 
-def _unbound_sessions(specs: list[Entry], labelling: list[RuleSpec]) -> Iterator[str]:
+def _unbound_sessions(
+    specs: list[Entry], labelling: list[RuleSpec], policy: Policy
+) -> Iterator[str]:
     """The rule and the agent may be in different manifests, so either one gives the warning."""
     if not labelling:
         return
-    policy, concerned = Policy(), []
+    concerned = []
     rules = {spec.name for spec in specs if isinstance(spec, RuleSpec)}
     agents = {spec.name for spec in specs if isinstance(spec, AgentSpec)}
     for agent in policy.enabled_agents.values():

@@ -52,16 +52,17 @@ def find_warnings(specs: list[Entry], actor: Actor) -> list[str]:
     ]
     if not all(actor.may("view", model) for model in (Capability, Agent, Rule, Route, Key, Grant)):
         return about_the_entries  # The other warnings name objects of all those kinds.
+    policy = Policy()
     return [
         *about_the_entries,
         *_rules([spec for spec in specs if isinstance(spec, RuleSpec)]),
         *role_warnings({spec.name: spec.roles for spec in specs if isinstance(spec, AgentSpec)}),
-        *control_warnings(specs),
+        *control_warnings(specs, policy),
         *_missing_groups(specs),
         *_useless_keys([s.name for s in specs if isinstance(s, AgentSpec) and s.sign_in]),
         *_routes_to_people(specs),
-        *_unmet_groups([spec for spec in specs if isinstance(spec, RuleSpec) and spec.groups]),
-        *_long_lists(specs),
+        *_unmet_groups([s for s in specs if isinstance(s, RuleSpec) and s.groups], policy),
+        *_long_lists(specs, policy),
     ]
 
 
@@ -189,10 +190,9 @@ def _routes_to_people(specs: list[Entry]) -> Iterator[str]:
             ) % {"name": route.name, "agent": target}
 
 
-def _unmet_groups(rules: list[RuleSpec]) -> Iterator[str]:
+def _unmet_groups(rules: list[RuleSpec], policy: Policy) -> Iterator[str]:
     if not rules:
         return
-    policy = Policy()
     agents = [policy.agents[name] for name in groups_by_agent(policy)]
     held = {role for agent in agents for role in (EVERYONE, *agent.roles)}
     held.update(grant.role for agent in agents for grant in agent.grants)
@@ -205,9 +205,8 @@ def _unmet_groups(rules: list[RuleSpec]) -> Iterator[str]:
             yield _about(rule, message)
 
 
-def _long_lists(specs: list[Entry]) -> Iterator[str]:
+def _long_lists(specs: list[Entry], policy: Policy) -> Iterator[str]:
     """An agent, its rules and its tools may be in different manifests, so any one warns."""
-    policy = Policy()
     rules = policy.rule_index
     names = {spec.name for spec in specs if isinstance(spec, AgentSpec)}
     roles = {role for spec in specs if isinstance(spec, RuleSpec) for role in spec.role}
