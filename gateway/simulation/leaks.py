@@ -105,8 +105,7 @@ class _Search:
 
     def _find_calls(self, agent: str, labels: Labels) -> list[PossibleCall]:
         """The plainest come first, so that they become the examples."""
-        possible, caller = self._possible, self._agents[agent]
-        found = [c for t in possible.tools for c in possible.to(t, caller, self._sign_in, labels)]
+        found = self._possible.by(self._agents[agent], self._sign_in, labels)
         return sorted(found, key=lambda call: len(call.access_conditions))
 
     def _find_reads(self, start: str) -> list[Step]:

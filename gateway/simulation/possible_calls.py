@@ -1,6 +1,7 @@
 """The calls that an agent may be able to make, if each undecided condition goes its way."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -44,20 +45,31 @@ class PossibleCalls:
         roles = frozenset(role for agent in agents for one in _role_sets(agent) for role in one)
         alike: dict[object, Tool] = {}
         labels: set[str] = set()
+        # For each role, the names of the chosen tools that a rule may allow it.
+        self._names: dict[str, set[str]] = defaultdict(set)
         for name, tool in sorted(snapshot.catalogue.tools.items()):
             if tool.enabled:
                 matches = self._rules.matches(roles, None, name, tool.effect)
-                alike.setdefault(_signature(tool, matches), tool)
+                if alike.setdefault(_signature(tool, matches), tool) is tool:
+                    for role in {role for rule in matches.allows for role in rule.roles}:
+                        self._names[role].add(name)
                 labels.update(label for rule in matches.controls for label in rule.spec.label)
-        self.tools, self._labels = list(alike.values()), frozenset(labels)
+        self._tools, self._labels = snapshot.catalogue.tools, frozenset(labels)
 
-    def to(
-        self, tool: Tool, agent: CompiledAgent, sign_in: tuple[str, ...], labels: frozenset[str]
+    def by(
+        self, agent: CompiledAgent, sign_in: tuple[str, ...], labels: frozenset[str]
     ) -> Iterator[PossibleCall]:
         """Calls in a session that has at least these labels.
 
         With `sign_in`, they are made for a person who is in one of those groups.
         """
+        roles = {EVERYONE}.union(*_role_sets(agent))
+        for name in sorted({name for role in roles for name in self._names.get(role, ())}):
+            yield from self._to(self._tools[name], agent, sign_in, labels)
+
+    def _to(
+        self, tool: Tool, agent: CompiledAgent, sign_in: tuple[str, ...], labels: frozenset[str]
+    ) -> Iterator[PossibleCall]:
         for roles in _role_sets(agent):
             covering = self._rules.matches(roles, None, tool.name, tool.effect)
             for caller in _callers(agent, sign_in, covering) if covering.allows else ():
