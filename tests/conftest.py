@@ -1,7 +1,7 @@
 """The tests of one process share a real installation, started when the first asks for it.
 
 Django in this process is set up on that same installation, so a test may use models and actions
-as well as the public interfaces. Nothing is cleaned up between tests, so use unique names.
+as well as the public interfaces. Only a `world` is removed after its test, so use unique names.
 """
 
 import asyncio
@@ -81,7 +81,8 @@ def upstream():
 def world(gateway, upstream):
     from tests.harness.world import World  # which needs Django to be set up
 
-    return World(gateway, upstream)
+    yield (world := World(gateway, upstream))
+    world.remove()
 
 
 @pytest.fixture

@@ -3,15 +3,19 @@
 import secrets
 
 from django.contrib.auth.models import Group, User
+from django.db.models import Q
+from django.db.models.functions import Now
 
 from accounts.actors import PersonActor
 from acl.actions import create_key
-from acl.models import Agent, Rule
+from acl.models import Agent, Hook, Rule
 from acl.sign_in.models import ClientConnection
 from acl.sign_in.tokens import access_token
 from acl.signing import Signer
 from approvals.actions import decide
 from audit.models import CallRecord
+from gateway.models import Call
+from gateway.remote_agents.models import Route
 from registry import actions
 from registry.models import Capability, Connector
 from tests.harness import TESTER
@@ -40,6 +44,19 @@ class World:
 
     def declare(self, model, **entry):
         return actions.save_entry(model, entry, actor=TESTER, manifest="").target
+
+    def remove(self):
+        """Every change reads the whole configuration again, so leftovers slow later tests down."""
+        own = Q(name__startswith=self.name)
+        with actions.config_transaction():
+            Rule.objects.filter(own | Q(hook__name__startswith=self.name)).delete()
+            Capability.objects.filter(own | Q(connector__name__startswith=self.name)).delete()
+            for model in (Route, Hook, Agent, Connector):
+                model.objects.filter(own).delete()
+            actions.record_change(TESTER, "test.end", self.name)
+        Call.objects.filter(agent_name__startswith=self.name, finished_at=None).update(
+            start_by=Now()
+        )
 
     def connector(self, **keys):
         return self.declare(Connector, **{"name": self.name, "base_url": self.upstream.url} | keys)
