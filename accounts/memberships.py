@@ -37,7 +37,11 @@ async def groups_of(username: str) -> tuple[str, ...] | None:
 
 def groups_of_blocking(username: str) -> tuple[str, ...] | None:
     """The same as `groups_of`, for code that uses the ORM."""
-    return _current_groups(_load([username]).get(username))
+    return groups_of_each([username]).get(username)
+
+
+def groups_of_each(usernames: list[str]) -> dict[str, tuple[str, ...] | None]:
+    return {name: _current_groups(membership) for name, membership in _load(usernames).items()}
 
 
 def _current_groups(membership: Membership | None) -> tuple[str, ...] | None:

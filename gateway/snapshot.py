@@ -73,6 +73,11 @@ async def current() -> Snapshot:
     return await _refresh(None)
 
 
+def latest() -> Snapshot | None:
+    """What this process compiled last, which may be out of date. Give it to `load` to save time."""
+    return resources.get(_Holder).snapshot
+
+
 def label_changes() -> LabelCount:
     """How often labels had changed when `current` last ran."""
     return resources.get(_Holder).label_changes

@@ -1,6 +1,7 @@
 """Checking at each call that a signed-in person, their client and their groups still hold."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from accounts import memberships
 from accounts.person_cache import cached_by_person
@@ -10,6 +11,7 @@ from acl.sign_in.models import ClientConnection
 
 # The agent's id for each connection's id.
 Connections = dict[str, int]
+Confirm = Callable[[Policy, Caller], Caller | None]
 
 
 async def confirm(policy: Policy, caller: Caller) -> Caller | None:
@@ -25,9 +27,20 @@ def confirm_blocking(policy: Policy, caller: Caller) -> Caller | None:
     """The same as `confirm`, for code that uses the ORM."""
     if caller.restrictions.sign_in is None:
         return caller
-    username = caller.restrictions.user or ""
-    groups = memberships.groups_of_blocking(username)
-    return _confirmed(policy, caller, groups, _load_connections([username]).get(username))
+    return confirmer_for([caller.restrictions.user or ""])(policy, caller)
+
+
+def confirmer_for(usernames: list[str]) -> Confirm:
+    """Like `confirm_blocking` for these people's callers. It reads all of the people at once."""
+    groups, connections = memberships.groups_of_each(usernames), _load_connections(usernames)
+
+    def confirm_one(policy: Policy, caller: Caller) -> Caller | None:
+        if caller.restrictions.sign_in is None:
+            return caller
+        username = caller.restrictions.user or ""
+        return _confirmed(policy, caller, groups.get(username), connections.get(username))
+
+    return confirm_one
 
 
 def _confirmed(

@@ -33,12 +33,14 @@ async def current_caller(config: Snapshot, stored: Call) -> Caller | None:
     return caller and await sign_in.confirm(config.policy, caller)
 
 
-def _current_caller_blocking(config: Snapshot, stored: Call) -> Caller | None:
+def _current_caller_blocking(
+    config: Snapshot, stored: Call, confirm: sign_in.Confirm = sign_in.confirm_blocking
+) -> Caller | None:
     if stored.interface == TRIAL:
         agent = store.enabled_agent(config, stored)
         return store.caller_of(agent, stored) if agent and _may_still_try(stored) else None
     caller = _with_working_key(config, stored)
-    return caller and sign_in.confirm_blocking(config.policy, caller)
+    return caller and confirm(config.policy, caller)
 
 
 def _with_working_key(config: Snapshot, stored: Call) -> Caller | None:
@@ -71,9 +73,11 @@ def refusal_of(call: Invocation, stored: Call) -> Outcome | None:
     return outcomes.needs_more_approval() if unmet else None
 
 
-def obstacle(config: Snapshot, stored: Call) -> Code | None:
+def obstacle(
+    config: Snapshot, stored: Call, confirm: sign_in.Confirm = sign_in.confirm_blocking
+) -> Code | None:
     """The error with which this call would end if a worker took it now, if any."""
-    if (caller := _current_caller_blocking(config, stored)) is None:
+    if (caller := _current_caller_blocking(config, stored, confirm)) is None:
         return Code.DENIED
     name = stored.capability
     if name not in config.catalogue.tools and Capability.objects.filter(name=name).exists():
@@ -90,14 +94,15 @@ def reporting_stopped_calls(among: QuerySet[Call]) -> Iterator[list[str]]:
         state__in=(State.AWAITING_APPROVAL, State.QUEUED), start_by__gt=timezone.now()
     ).order_by()
     with config_transaction():
-        before = _load(None) if waiting.exists() else None
+        before = _load(snapshot.latest()) if waiting.exists() else None
         yield warnings
         if before is None or (after := _load(before)).generation == before.generation:
             return
+        confirm = sign_in.confirmer_for(list(waiting.values_list("user", flat=True).distinct()))
         stopped = Counter(
             (call.capability, call.state)
             for call in waiting.iterator()
-            if obstacle(after, call) and not obstacle(before, call)
+            if obstacle(after, call, confirm) and not obstacle(before, call, confirm)
         )
     message = _(
         "%(name)s: after this change, its waiting calls will not be sent "

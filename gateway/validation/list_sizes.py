@@ -31,23 +31,29 @@ def oversized_lists(agents: Iterable[AgentSpec], rules: RuleIndex) -> Iterator[L
     rows = enabled.values_list("name", "effect")
 
     @cache
-    def sizes(roles: frozenset[str], groups: tuple[str, ...]) -> list[int]:
+    def allowed(roles: frozenset[str], groups: tuple[str, ...]) -> list[str]:
         may_be_allowed, found = matcher(tuple(rules.allowed_patterns(roles, groups))).match, []
         for name, effect in rows:
             if may_be_allowed(name):
                 matches = rules.matches(roles, None, name, effect).for_groups(groups)
                 if matches.allows and all(rule.when for rule in matches.denies):
                     found.append(name)
-        entries = enabled.filter(name__in=found).values_list("settings", flat=True)
-        return [_size(entry) for entry in entries if _OTHER_KINDS.isdisjoint(entry)]
+        return found
 
-    for agent in agents:
-        if agent.enabled and agent.tool_mode == "all":
-            groups = tuple(agent.sign_in.groups) if agent.sign_in else ()
-            listed = sizes(frozenset(agent.roles), groups)
-            size = ListSize(agent.name, len(listed) + _BUILTIN_TOOLS, sum(listed) // 1000)
-            if size.tools > MAX_TOOLS or size.kilobytes > MAX_KILOBYTES:
-                yield size
+    lists = {
+        one.name: allowed(frozenset(one.roles), tuple(one.sign_in.groups) if one.sign_in else ())
+        for one in agents
+        if one.enabled and one.tool_mode == "all"
+    }
+    entries = enabled.filter(name__in=set().union(*lists.values())).values_list("name", "settings")
+    sizes = {
+        name: _size(entry) for name, entry in entries.iterator() if _OTHER_KINDS.isdisjoint(entry)
+    }
+    for agent, names in lists.items():
+        listed = [sizes[name] for name in names if name in sizes]
+        size = ListSize(agent, len(listed) + _BUILTIN_TOOLS, sum(listed) // 1000)
+        if size.tools > MAX_TOOLS or size.kilobytes > MAX_KILOBYTES:
+            yield size
 
 
 def _size(entry: dict[str, Any]) -> int:

@@ -17,6 +17,7 @@ from acl.specs import EVERYONE, AgentSpec, RuleSpec
 from approvals import quorum
 from approvals.notifications.specs import ChannelSpec
 from audit.credentials import find_credentials
+from gateway import snapshot
 from gateway.remote_agents.models import Route
 from gateway.remote_agents.specs import RouteSpec
 from gateway.simulation.sign_in import groups_by_agent
@@ -52,7 +53,8 @@ def find_warnings(specs: list[Entry], actor: Actor) -> list[str]:
     ]
     if not all(actor.may("view", model) for model in (Capability, Agent, Rule, Route, Key, Grant)):
         return about_the_entries  # The other warnings name objects of all those kinds.
-    policy = Policy()
+    known = snapshot.latest()
+    policy = Policy(known.policy if known else None)
     return [
         *about_the_entries,
         *_rules([spec for spec in specs if isinstance(spec, RuleSpec)]),

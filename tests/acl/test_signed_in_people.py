@@ -13,10 +13,14 @@ import pytest
 from agent_reach import current_call
 from django.conf import settings
 from django.contrib.auth.models import Group, User
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from acl.actions import create_key, grant_role
+from acl.models import Rule
 from acl.sign_in.models import ClientConnection
 from audit.models import CallRecord
+from gateway.actions import collect_warnings
 from gateway.remote_agents.models import Route
 from runtime.errors import ConfigError
 from runtime.models import Installation
@@ -104,6 +108,24 @@ def test_a_waiting_call_is_checked_under_todays_groups(world, kim):
     world.decide(waiting)
     assert error(world.follow(waiting, key=token)) == "DENIED"
     assert not world.sent
+
+
+def test_a_change_warns_of_peoples_waiting_calls_with_no_query_for_each(world, kim):
+    name = world.write(sensitive=True)
+
+    def deny_after_more_calls(people):
+        world.rule("_deny", deny=["nothing"])
+        for person in people:
+            world.call(name, key=world.sign_in(person))
+        rule = {"name": f"{world.name}_deny", "role": [world.name], "deny": [name]}
+        with CaptureQueriesContext(connection) as queries, collect_warnings(TESTER) as warnings:
+            world.declare(Rule, **rule)
+        return len([query for query in queries if "auth_user" in query["sql"]]), warnings
+
+    for_one, _ = deny_after_more_calls([kim])
+    for_six, [warning] = deny_after_more_calls([world.member() for _ in range(5)])
+    assert for_six == for_one
+    assert "open tickets: 6" in warning
 
 
 def test_one_person_cannot_see_anothers_call(world, kim):
