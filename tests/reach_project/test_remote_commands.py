@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from copy import copy
+from datetime import UTC, datetime
 from importlib.metadata import version
 
 import httpx
@@ -23,6 +24,8 @@ from tests.harness.installation import ROOT
 from tests.harness.operator_api import Operator
 from tests.harness.world import call_id
 from tests.manifests.test_importing_client_files import SERVER
+
+pytestmark = pytest.mark.slow
 
 PASSWORD = "a long and unusual password"
 # Times, keys, and the ids of keys and calls.
@@ -173,7 +176,7 @@ def test_tickets_calls_and_the_log_are_the_same(same, reach, world, remote):
     person.save()
     hers = remote | {"REACH_API_TOKEN": Operator(world.gateway, person).token}
     ways = [(["--as", person], {"REACH_PASSWORD": PASSWORD}), ([], hers)]
-    name = world.write(sensitive=True)
+    name, began = world.write(sensitive=True), datetime.now(UTC).isoformat()
     ids = [call_id(world.call(name, {"n": n})) for n in range(4)]
     assert re.findall("|".join(ids), reach("ticket", "list")[1]) == ids
     assert name in same("ticket", "list")[1]
@@ -192,7 +195,7 @@ def test_tickets_calls_and_the_log_are_the_same(same, reach, world, remote):
     eventually(lambda: Call.objects.filter(pk__in=ids, state="unknown").count() == 2)
     assert same("call", "list")[1].count(name) == 2
     assert "settled" in each_way("call", "resolve", ids=ids[:2], after=["failed"])[2]
-    assert same("audit", "export", "--since", "1m", "--format", "csv")[1].count(f'"{name}"') == 4
+    assert same("audit", "export", "--since", began, "--format", "csv")[1].count(f'"{name}"') == 4
     assert "cannot act as" in reach("ticket", "reject", ids[0], "--as", "kim", env=hers)[2]
 
 
