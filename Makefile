@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: install run test lint bench chaos pins translations
+.PHONY: install run test test-slow lint bench chaos pins translations
 .NOTPARALLEL:
 
 install: .venv/.installed
@@ -11,8 +11,12 @@ run: install
 	@$(BIN)/reach demo $(ARGS)
 
 # Much of a test's time is spent waiting, so this uses more processes than a small machine has cores.
+PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/.installed-dev
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

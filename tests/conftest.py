@@ -22,17 +22,21 @@ pytest_plugins = ["tests.harness.requirements", "tests.harness.mcp_sessions"]
 SHARED = pytest.StashKey[Installation]()
 # These start first in a parallel run, so that no process is left alone with one at the end.
 SLOWEST_FILES = (
+    "test_same_as_console.py",
+    "test_local_models.py",
     "test_restores.py",
-    "test_stock_clients.py",
-    "test_chaos.py",
-    "test_browser.py",
-    "test_upgrade.py",
-    "test_backups.py",
     "test_serve.py",
-    "test_outages.py",
-    "test_scale_out.py",
-    "test_policy_properties.py",
+    "test_browser.py",
+    "test_stock_clients.py",
     "test_demo.py",
+    "test_upgrade.py",
+    "test_outages.py",
+    "test_description.py",
+    "test_scale_out.py",
+    "test_sign_in_with_gitea.py",
+    "test_managed_redis.py",
+    "test_shipping_behind_nginx.py",
+    "test_leak_with_gitea.py",
 )
 
 

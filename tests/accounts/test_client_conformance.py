@@ -17,6 +17,8 @@ from tests.harness.oauth_upstream import RESOURCE_METADATA, SERVER_METADATA, Con
 from tests.harness.requirements import require_program
 from tests.harness.world import World, error
 
+pytestmark = pytest.mark.slow
+
 OAUTH = {"type": "user_oauth"}
 # The options of each run, and the number of authorization scenarios in it.
 RUNS = {

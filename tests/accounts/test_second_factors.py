@@ -26,6 +26,8 @@ from tests.harness import TESTER
 from tests.harness.console import Visitor, page, session_of
 from tests.harness.world import call_id
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "correct horse battery"
 SECOND_STEP, SECURITY = "login/second-factor/", "../me/security/"
 

@@ -15,6 +15,8 @@ from tests.harness import Installation, eventually
 from tests.harness.event_loop import in_event_loop
 from tests.harness.world import error
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_cached_person_is_not_read_again_when_someone_else_changes(world):
     world.open_to_people()

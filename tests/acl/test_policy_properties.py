@@ -25,6 +25,8 @@ from registry.actions import remove
 from tests.harness import TESTER
 from tests.harness.world import call_id, schema
 
+pytestmark = pytest.mark.slow
+
 TOOLS = {
     "stock.get": {"method": "GET"},
     "stock.count": {"method": "GET", "resources": {"site": "at"}},

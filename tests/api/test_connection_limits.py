@@ -16,6 +16,8 @@ from tests.harness import TESTER, Reply
 from tests.harness.polling import eventually
 from tests.harness.world import error
 
+pytestmark = pytest.mark.slow
+
 KIB = 1024
 IDLE_S = 1
 

@@ -16,6 +16,8 @@ from tests.harness.mcp_endpoint import spelled
 from tests.harness.requirements import require, require_program
 from tests.harness.world import ANYTHING, schema
 
+pytestmark = pytest.mark.slow
+
 BYTES = b64encode(b"\x89 not really").decode()
 TEXT = {"type": "text", "text": "Some words."}
 IMAGE = {"type": "image", "data": BYTES, "mimeType": "image/png"}

@@ -22,6 +22,8 @@ from tests.harness.mcp_library import answer_form, import_all, through_gateway
 from tests.harness.reference_servers import PAGE, SERVERS, everything
 from tests.harness.world import schema
 
+pytestmark = pytest.mark.slow
+
 PROMPT_ARGUMENTS = {
     "city": "Oslo",
     "state": "Viken",

@@ -16,6 +16,8 @@ from tests.harness.oauth import (
 )
 from tests.harness.requirements import require_program
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def kim(world):

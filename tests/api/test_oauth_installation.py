@@ -25,6 +25,8 @@ from tests.harness.oauth import (
 )
 from tests.harness.servers import write_certificate
 
+pytestmark = pytest.mark.slow
+
 MANIFEST = """
 connectors: [{{name: shop, base_url: "http://localhost:{port}"}}]
 capabilities: [{{name: shop.read, connector: shop, endpoint: /things}}]

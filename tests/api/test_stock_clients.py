@@ -18,6 +18,8 @@ from tests.harness.requirements import require, require_program
 from tests.harness.scripted_model import ScriptedModel
 from tests.harness.world import World, schema
 
+pytestmark = pytest.mark.slow
+
 APPROVAL_S = 30
 # Each client's heading in the manual.
 CLIENTS = [

@@ -32,6 +32,8 @@ from tests.harness.mailpit import PASSWORD, Mailpit
 from tests.harness.servers import certificate
 from tests.harness.world import call_id
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "hook-token-0123456789"
 SECRET = "whsec_" + b64encode(bytes(range(32))).decode()
 HOSTILE = '<!channel> <at user_id="all">x</at> @all [pay](https://evil.example/x)\nNeeds: \u202e0'

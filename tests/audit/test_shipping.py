@@ -10,6 +10,8 @@ from django.utils import timezone
 from audit.models import CallRecord, Cursor
 from tests.harness import Installation, Reply, Upstream, eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def collector():

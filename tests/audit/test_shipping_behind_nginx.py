@@ -4,9 +4,13 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.harness import Installation, Reply, eventually
 from tests.harness.fronts import PlainNginx
 from tests.harness.installation import ROOT
+
+pytestmark = pytest.mark.slow
 
 # 3 MB of rows from long ago, and one from today.
 FILL = """

@@ -10,6 +10,8 @@ from bench.chaos.plan import Kind, Order, Proof
 from bench.chaos.run import run
 from tests.harness import Installation
 
+pytestmark = pytest.mark.slow
+
 
 def broken(history):
     return {name: orders for name, orders in checks.violations(history).items() if orders}

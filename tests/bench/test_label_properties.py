@@ -8,6 +8,8 @@ from bench.chaos.labels.model import History, Receipt, Send
 from bench.chaos.labels.plan import Route
 from bench.chaos.labels.run import run
 
+pytestmark = pytest.mark.slow
+
 
 def test_labelled_data_holds_its_own_session_and_no_other(gateway, second_web):
     # In a thread, since Playwright may have left an event loop running in this one.

@@ -23,6 +23,8 @@ from tests.harness.mcp_sessions import (
 from tests.harness.requirements import require_program
 from tests.harness.world import World, error
 
+pytestmark = pytest.mark.slow
+
 FORMS = {"elicitation": {"form": {}}}
 MODES = ["2026-07-28", "legacy"]
 

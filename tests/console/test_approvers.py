@@ -9,6 +9,8 @@ from tests.harness import TESTER
 from tests.harness.console import Visitor
 from tests.harness.world import call_id, error, schema
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<img src=x onerror=alert(1)></script>{{ 7 * 7 }} pay \u202egpj.exe\u200b " + "W" * 300
 
 

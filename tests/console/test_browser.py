@@ -27,6 +27,8 @@ from tests.harness.requirements import require_program
 from tests.harness.world import World, call_id, schema
 from tests.manifests.test_importing import DESCRIPTION, stored
 
+pytestmark = pytest.mark.slow
+
 QUIET = """
     --disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync

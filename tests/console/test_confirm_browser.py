@@ -1,11 +1,14 @@
 """The confirmation page, on a phone in a real Chromium."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.approvals.test_confirmation import kim, link, read_labelled, writes  # noqa: F401
 from tests.console.test_browser import DISGUISED, browser  # noqa: F401
 from tests.console.test_consent_browser import page  # noqa: F401
 from tests.harness.console import session_of
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_person_confirms_on_a_phone_and_sees_the_outcome(world, kim, page):  # noqa: F811

@@ -7,6 +7,8 @@ from tests.console.test_browser import PASSWORD, browser  # noqa: F401
 from tests.harness.mcp_endpoint import spelled
 from tests.harness.oauth import ManualClient, PythonClient, query_of, reset_registration_limit
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page(browser):  # noqa: F811

@@ -10,6 +10,8 @@ from runtime import keyring
 from tests.console.test_browser import browser, fill, log_in, page  # noqa: F401
 from tests.harness.console import page as path_of
 
+pytestmark = pytest.mark.slow
+
 # Playwright's own click would wait for the first response.
 CLICK_TWICE = """() => new Promise((done) => {
     const button = document.querySelector("#form .button.primary");

@@ -17,6 +17,8 @@ from tests.harness.gitea import gitea
 from tests.harness.mcp_endpoint import about, data
 from tests.harness.signed_in import python_client, typescript_client
 
+pytestmark = pytest.mark.slow
+
 SECRET = "We will buy Globex for 40 million in March."
 WRITES = ["gitea.issue_create_*", "gitea.issue_edit_*"]
 

@@ -17,6 +17,8 @@ from tests.harness.gitea import gitea
 from tests.harness.identity_providers import OidcProvider, declare, wait_for_check
 from tests.harness.requirements import require_program
 
+pytestmark = pytest.mark.slow
+
 AUTHENTICATOR = {
     "protocol": "ctap2",
     "transport": "internal",

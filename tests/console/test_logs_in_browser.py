@@ -12,6 +12,8 @@ from tests.harness import Reply, eventually
 from tests.harness.console import page as path_of
 from tests.harness.world import schema
 
+pytestmark = pytest.mark.slow
+
 
 def open_from_sidebar(tab, name):
     tab.locator("#nav-sidebar-apps").get_by_role("link", name=name).click()

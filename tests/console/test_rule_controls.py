@@ -21,6 +21,8 @@ from tests.gateway.test_replay_of_labels import PRIVATE, Story
 from tests.harness.console import Form, Visitor, fresh, page
 from tests.harness.world import call_id
 
+pytestmark = pytest.mark.slow
+
 TIMELINE = "audit/callrecord/session/"
 
 

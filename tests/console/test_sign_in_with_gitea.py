@@ -19,6 +19,8 @@ from tests.harness.requirements import require_program
 from tests.harness.signed_in import python_client, typescript_client
 from tests.harness.world import schema
 
+pytestmark = pytest.mark.slow
+
 PHONE = {"width": 360, "height": 740}
 SETTINGS = {"REACH_SEARCH_MODEL": "none", "REACH_PASSWORD": PASSWORD}
 

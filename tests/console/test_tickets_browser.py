@@ -9,6 +9,8 @@ from tests.console.test_tickets import context, held, path, upload
 from tests.harness import Reply
 from tests.harness.world import call_id
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def phone(log_in, world):  # noqa: F811

@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 from tests.console.test_browser import browser, fill  # noqa: F401
 from tests.harness.console import Visitor, session_of
 
+pytestmark = pytest.mark.slow
+
 LOG = "audit/callrecord/"
 
 

@@ -18,6 +18,8 @@ from connectors.files import Files
 from tests.harness.python_examples import Special
 from tests.harness.requirements import require_program
 
+pytestmark = pytest.mark.slow
+
 
 def defined_by(special, **names):
     example = special.example

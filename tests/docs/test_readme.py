@@ -12,6 +12,8 @@ from tests.harness.mcp_endpoint import data
 from tests.harness.signed_in import python_client
 from tests.reach_project.test_demo import allow_as_employee
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "the-readers-token"
 ANSWERS = {"responses": {"200": {"description": "Done."}}}
 NAME = {"schema": {"type": "object", "properties": {"name": {"type": "string"}}}}

@@ -11,6 +11,8 @@ from tests.harness import Installation, Reply
 from tests.harness.event_loop import in_event_loop
 from tests.harness.world import World, call_id, error
 
+pytestmark = pytest.mark.slow
+
 # Python imports this when the web process starts.
 FAULTS = """
 import time

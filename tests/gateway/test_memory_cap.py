@@ -16,7 +16,10 @@ from tests.harness import Reply, free_port
 from tests.harness.installation import REACH, Command
 from tests.harness.world import error, shaped
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and /proc"),
+]
 
 MIB = 2**20
 ROOM = 150 * MIB

@@ -13,6 +13,8 @@ from tests.harness.installation import ROOT
 from tests.harness.requirements import require_program
 from tests.harness.world import ANYTHING, call_id
 
+pytestmark = pytest.mark.slow
+
 MONITORING = ROOT / "deploy" / "monitoring"
 TOKEN = {"Authorization": "Bearer scrape"}
 TRACE, PARENT = "ab" * 16, "cd" * 8

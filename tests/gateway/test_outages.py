@@ -13,6 +13,8 @@ from tests.harness import HANG, Installation, Reply, Upstream, eventually, free_
 from tests.harness.installation import Command
 from tests.harness.world import call_id, error, shaped
 
+pytestmark = pytest.mark.slow
+
 LIMIT = {"capacity": 1000, "refill_per_second": 1000}
 CONFIRM = {"capability": "limited", "arguments": {"n": "args.n"}, "expect": "done"}
 

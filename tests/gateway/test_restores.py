@@ -16,6 +16,8 @@ from tests.harness import Installation, Upstream, eventually
 from tests.harness.fronts import PgBouncer
 from tests.harness.world import ANYTHING, call_id, shaped
 
+pytestmark = pytest.mark.slow
+
 COPIES = {"memory", "state folder", "redis"}
 PASSWORD = {"REACH_PASSWORD": "a long password for Ann"}
 

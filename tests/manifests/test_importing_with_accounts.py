@@ -20,6 +20,8 @@ from tests.harness.installation import ROOT
 from tests.harness.oauth_upstream import Connecting, OAuthUpstream, accounts, events
 from tests.harness.servers import Listening, ready
 
+pytestmark = pytest.mark.slow
+
 OAUTH = {"type": "user_oauth"}
 
 

@@ -15,7 +15,7 @@ from runtime import yamltext
 from runtime.actors import SystemActor
 from runtime.errors import ConfigError
 
-pytestmark = pytest.mark.usefixtures("gateway")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("gateway")]
 
 LOOKALIKES = ["", "no", "012", "1e3", "~", "<<", "*", "a: b", " a\n", "2026-01-31", "库存😀", "\0"]
 TEXT = st.sampled_from(LOOKALIKES) | st.text(max_size=8)

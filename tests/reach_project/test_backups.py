@@ -11,6 +11,8 @@ import pytest
 from tests.harness import HANG, Installation, Reply, Upstream, eventually
 from tests.harness.world import ANYTHING, call_id, error, shaped
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s3cret-of-the-shop"
 UNFINISHED = "running", "queued", "ticket"
 

@@ -15,6 +15,8 @@ from tests.harness.scripted_model import ScriptedModel
 from tests.harness.signed_in import python_client
 from tests.reach_project.test_upgrade import unpack_release
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def demo():

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
+import pytest
 from django.conf import settings as shared
 
 from bench.redis_failover import HOST, RedisNode, RedisPair
@@ -12,6 +13,8 @@ from tests.harness import Installation, eventually, free_port
 from tests.harness.event_loop import in_event_loop
 from tests.harness.servers import write_certificate
 from tests.harness.world import World, error
+
+pytestmark = pytest.mark.slow
 
 GENEROUS = {"capacity": 10**6, "refill_per_second": 10**6}
 SCARCE = {"capacity": 2, "refill_per_second": 0.001}

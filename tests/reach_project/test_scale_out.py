@@ -30,6 +30,8 @@ from tests.harness.installation import ROOT
 from tests.harness.servers import certificate
 from tests.harness.world import World, call_id, error
 
+pytestmark = pytest.mark.slow
+
 CLIENT = "127.0.0.2"
 MANAGE = ROOT / "manage.py"
 

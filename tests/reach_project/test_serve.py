@@ -13,6 +13,8 @@ from reach_project import home
 from tests.harness import Installation, eventually, free_port
 from tests.harness.installation import REACH, ROOT
 
+pytestmark = pytest.mark.slow
+
 PARTS = "postgres", "redis", "web", "worker"
 MANAGE = ROOT / "manage.py"
 

@@ -16,6 +16,8 @@ from tests.harness import RESET, Installation, Reply, Upstream, eventually
 from tests.harness.installation import ROOT
 from tests.harness.requirements import require, require_program
 
+pytestmark = pytest.mark.slow
+
 RELEASE = "19378c0"
 SECRET, PASSWORD = "s3cret-of-the-shop", "a long password for Ann"
 SETTINGS = {

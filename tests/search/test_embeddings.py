@@ -13,6 +13,8 @@ from tests.harness.world import World, schema
 from tests.search.test_intents import offered
 from tests.search.test_search import found
 
+pytestmark = pytest.mark.slow
+
 MEANINGS = [("umbrella", "forecast"), ("money", "refund"), ("parcel", "package")]
 
 

@@ -18,6 +18,8 @@ from tests.harness.world import World
 from tests.search.test_embeddings import using
 from tests.search.test_search import found
 
+pytestmark = pytest.mark.slow
+
 ENGLISH, MULTILINGUAL = "Xenova/all-MiniLM-L6-v2", "ibm-granite/granite-embedding-107m-multilingual"
 FILES = {
     ENGLISH: "tokenizer.json onnx/model_quantized.onnx",

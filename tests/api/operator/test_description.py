@@ -11,6 +11,8 @@ from api.operator.urls import RESOURCES
 from tests.api.test_api_description import CHECKS
 from tests.harness import Installation
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = int(os.environ.get("TESTS_API_EXAMPLES", "3"))
 MANIFEST = """
 connectors: [{name: shop, base_url: "http://127.0.0.1:9"}]

@@ -25,6 +25,8 @@ from tests.harness.console import Visitor, page
 from tests.harness.operator_api import Operator
 from tests.harness.world import World, call_id
 
+pytestmark = pytest.mark.slow
+
 PATHS = {
     Connector: "connectors",
     Capability: "capabilities",
