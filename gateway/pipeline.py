@@ -77,8 +77,8 @@ async def _run(call: Invocation) -> Outcome:
     if token_refresh.is_due(call) and (refusal := await token_refresh.prepare(call)):
         return await _end_unsent(call, refusal)
 
-    guard = guard_of(tool.connector)
-    if not (permit := guard.acquire(call.caller.agent.name)):
+    guard, agent = guard_of(tool.connector), call.caller.agent.name
+    if not (permit := guard.acquire(agent) or await guard.wait_for_permit(agent)):
         outcome = await _end_unsent(call, guard.refusal())
         await guard.delay_refusal()
         return outcome

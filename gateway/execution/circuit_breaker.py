@@ -8,6 +8,7 @@ import asyncio
 import logging
 import math
 import time
+from collections import deque
 from contextlib import suppress
 from time import monotonic
 from weakref import WeakKeyDictionary, proxy
@@ -19,6 +20,7 @@ from registry.catalogue import CompiledConnector
 from runtime import background, redis
 from runtime.actors import GATEWAY
 from runtime.errors import BackendUnavailable
+from runtime.timeouts import Timeout
 
 # The longest Retry-After that is honoured.
 MAX_PAUSE_S = 60
@@ -31,6 +33,8 @@ MAX_REFUSAL_DELAY_S = 3
 SHARE_FACTOR = 7
 # For this long after an agent found no slot, those that have one leave the last slot free.
 CONTENDED_S = 60
+# A call waits this long for a slot, so that a short burst of calls is not refused.
+MAX_WAIT_S = 1
 _REPORT_KEY = "reach:open-breakers"
 _REPORT_EVERY_S = 1
 
@@ -55,6 +59,8 @@ class ConnectorGuard:
         # The slots that each agent holds, and when an agent that held none was last refused.
         self.held: dict[str, int] = {}
         self._starved_at = -math.inf
+        # Each agent's calls that wait for a slot, oldest first.
+        self._waiting: dict[str, deque[asyncio.Future[Permit]]] = {}
 
     @property
     def is_open(self) -> bool:
@@ -88,12 +94,49 @@ class ConnectorGuard:
             self._probe = permit
         return permit
 
+    async def wait_for_permit(self, agent: str) -> "Permit | None":
+        """Call it when `acquire` gave none. It does not wait for a failing or paused upstream."""
+        if self.is_open or monotonic() < self._paused_until:
+            return None
+        granted: asyncio.Future[Permit] = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(agent, deque()).append(granted)
+        permit = None
+        try:
+            with suppress(TimeoutError), Timeout(MAX_WAIT_S):
+                permit = await granted
+        finally:
+            if permit is None:
+                self._stop_waiting(agent, granted)
+        return permit
+
+    def _stop_waiting(self, agent: str, granted: "asyncio.Future[Permit]") -> None:
+        if not granted.cancelled():  # It got its slot just as it gave up.
+            self.release(granted.result())
+        elif granted in (queue := self._waiting.get(agent, deque())):
+            queue.remove(granted)
+            if not queue:
+                del self._waiting[agent]
+
     def release(self, permit: "Permit") -> None:
         self._connector.in_flight -= 1
         if still_held := self.held.pop(permit.agent) - 1:
             self.held[permit.agent] = still_held
         if self._probe is permit:
             self._probe = None
+        if self._waiting:
+            self._grant_to_waiting()
+
+    def _grant_to_waiting(self) -> None:
+        """The agent that holds the fewest slots goes first. Agents that hold equally take turns."""
+        while self._waiting:
+            agent = min(self._waiting, key=lambda name: self.held.get(name, 0))
+            if not self.free_slots_for(agent):
+                return
+            granted = (queue := self._waiting.pop(agent)).popleft()
+            if queue:
+                self._waiting[agent] = queue
+            if not granted.cancelled() and (permit := self.acquire(agent)):
+                granted.set_result(permit)
 
     def record_success(self) -> None:
         """The upstream works, even if it refused this call."""

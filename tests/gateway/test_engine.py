@@ -109,6 +109,31 @@ def test_the_bulkhead_refuses_calls_past_max_concurrency():
     assert guard.free_slots() == 2
 
 
+@in_event_loop
+async def test_a_freed_slot_goes_to_the_waiting_agent_that_holds_fewest():
+    guard = (connector := ScriptedConnector(max_concurrency=2)).guard
+    first, second = guard.acquire("busy"), guard.acquire("busy")
+    busy, quiet = (asyncio.create_task(guard.wait_for_permit(one)) for one in ("busy", "quiet"))
+    await asyncio.sleep(0)
+    guard.release(first)
+    assert ((await quiet).agent, busy.done()) == ("quiet", False)
+    guard.release(second)
+    assert ((await busy).agent, connector.in_flight) == ("busy", 2)
+
+
+@pytest.mark.parametrize("is_granted_first", [False, True])
+@in_event_loop
+async def test_a_call_that_stops_waiting_keeps_no_slot(is_granted_first):
+    guard = (connector := ScriptedConnector(max_concurrency=1)).guard
+    held, waiting = guard.acquire("a"), asyncio.create_task(guard.wait_for_permit("b"))
+    await asyncio.sleep(0)
+    steps = [waiting.cancel, lambda: guard.release(held)]
+    for step in reversed(steps) if is_granted_first else steps:
+        step()
+    await asyncio.wait([waiting])
+    assert (waiting.cancelled(), connector.in_flight, guard.held) == (True, 0, {})
+
+
 def test_overload_halves_the_limit_once_and_successes_restore_it(clock):
     connector = ScriptedConnector(max_concurrency=8)
     guard, connector.in_flight = connector.guard, 8

@@ -115,7 +115,7 @@ def test_a_replay_is_answered_even_when_the_limits_are_spent(world):
 def test_a_full_bulkhead_answers_busy_and_spares_other_connectors(world):
     world.connector(max_concurrency=2)
     world.upstream.reply(HANG)
-    read = world.read(timeout_ms=1500)
+    read = world.read(timeout_ms=5000)
     with ThreadPoolExecutor() as callers, Upstream() as healthy:
         other = world.connector(name=f"{world.name}_other", base_url=healthy.url).name
         names = [read, world.write(), world.read("other", connector=other)]
@@ -123,6 +123,12 @@ def test_a_full_bulkhead_answers_busy_and_spares_other_connectors(world):
         eventually(lambda: len(world.sent) == 2)
 
         assert [error(world.call(name)) for name in names] == ["BUSY", "BUSY", None]
+
+
+def test_a_short_burst_waits_for_slots(world):
+    world.connector(max_concurrency=2)
+    world.upstream.reply(Reply(delay=0.05))
+    assert [reply["code"] for reply in crowd(world, world.read(), 8)] == [0] * 8
 
 
 def test_a_breaker_opens_lets_one_probe_through_and_closes(world):
@@ -177,10 +183,10 @@ def test_the_concurrency_limit_shrinks_under_overload_and_grows_back(world):
 
     world.upstream.reply(Reply(429, delay=0.4))
     crowd(world, name, 16)
-    world.upstream.reply(Reply(delay=0.4))
+    world.upstream.reply(Reply(delay=2))  # longer than a call waits for a slot
     assert admitted() <= 8
 
     world.upstream.reply(Reply())
     codes(world, name, 40)
-    world.upstream.reply(Reply(delay=0.4))
+    world.upstream.reply(Reply(delay=2))
     assert admitted() == 16
