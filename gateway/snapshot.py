@@ -34,8 +34,12 @@ class Snapshot:
 
 
 def load(previous: Snapshot | None = None) -> Snapshot:
-    """Read the configuration as of one instant, compiling only what `previous` lacks."""
+    """Read the configuration as of one instant, compiling only what `previous` lacks.
+
+    By default, `previous` is the snapshot that this process compiled last.
+    """
     keyring.current()
+    previous = previous or latest()
     outermost = not connection.in_atomic_block
     with transaction.atomic():
         if outermost:
@@ -74,7 +78,7 @@ async def current() -> Snapshot:
 
 
 def latest() -> Snapshot | None:
-    """What this process compiled last, which may be out of date. Give it to `load` to save time."""
+    """What this process compiled last, which may be out of date."""
     return resources.get(_Holder).snapshot
 
 
@@ -94,7 +98,7 @@ async def _refresh(waiting: list[None]) -> list[Snapshot]:
     await person_cache.forget_changed(person_change)
     if holder.snapshot is None or holder.snapshot.generation != generation:
         before = holder.connectors()
-        holder.snapshot = await run_orm(lambda: load(holder.snapshot), urgent=True)
+        holder.snapshot = await run_orm(load, urgent=True)
         for replaced in before - holder.connectors():
             background.spawn(_close_when_idle(replaced))
     return [holder.snapshot] * len(waiting)

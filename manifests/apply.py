@@ -8,7 +8,7 @@ from django.db import transaction
 
 from gateway.actions import collect_warnings
 from gateway.simulation.replay import load_draft
-from gateway.snapshot import Snapshot, latest
+from gateway.snapshot import Snapshot
 from gateway.validation.warnings import find_warnings
 from manifests import rights
 from manifests.adoption import Adoptions, find_adoptions
@@ -47,7 +47,7 @@ class ManifestRun:
 
     def draft(self) -> tuple[Plan, Snapshot, Snapshot]:
         """The plan, and the configuration before and after it. Nothing is changed."""
-        return load_draft(lambda: self.apply(keep=lambda plan: True), latest())
+        return load_draft(lambda: self.apply(keep=lambda plan: True))
 
     def _change(self) -> Plan:
         manifests, actor = self._manifests, self._actor

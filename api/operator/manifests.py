@@ -233,5 +233,5 @@ def _export(actor: Actor) -> Response:
 
 def _check(asked: dict[str, Any], actor: Actor) -> Response:
     run = _read(asked, actor.with_all_scopes())
-    config = run.draft()[-1] if asked["files"] else snapshot.load(snapshot.latest())
+    config = run.draft()[-1] if asked["files"] else snapshot.load()
     return Response(LeakReportSerializer(leaks.check(config)).data)

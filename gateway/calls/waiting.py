@@ -94,7 +94,7 @@ def reporting_stopped_calls(among: QuerySet[Call]) -> Iterator[list[str]]:
         state__in=(State.AWAITING_APPROVAL, State.QUEUED), start_by__gt=timezone.now()
     ).order_by()
     with config_transaction():
-        before = _load(snapshot.latest()) if waiting.exists() else None
+        before = _load(None) if waiting.exists() else None
         yield warnings
         if before is None or (after := _load(before)).generation == before.generation:
             return
