@@ -46,9 +46,12 @@ class World:
         return actions.save_entry(model, entry, actor=TESTER, manifest="").target
 
     def remove(self):
-        """Every change reads the whole configuration again, so leftovers slow later tests down."""
+        """Delete its entries and expire its waiting calls, which would slow later tests down."""
         own = Q(name__startswith=self.name)
         with actions.config_transaction():
+            # The locks keep the gateway from adding a row that refers to one that is being deleted.
+            for model in (Connector, Capability, Agent):
+                list(model.objects.filter(own).select_for_update().values_list("pk"))
             Rule.objects.filter(own | Q(hook__name__startswith=self.name)).delete()
             Capability.objects.filter(own | Q(connector__name__startswith=self.name)).delete()
             for model in (Route, Hook, Agent, Connector):
