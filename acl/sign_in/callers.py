@@ -27,11 +27,11 @@ def confirm_blocking(policy: Policy, caller: Caller) -> Caller | None:
     """The same as `confirm`, for code that uses the ORM."""
     if caller.restrictions.sign_in is None:
         return caller
-    return confirmer_for([caller.restrictions.user or ""])(policy, caller)
+    return prefetch_sign_ins([caller.restrictions.user or ""])(policy, caller)
 
 
-def confirmer_for(usernames: list[str]) -> Confirm:
-    """Like `confirm_blocking` for these people's callers. It reads all of the people at once."""
+def prefetch_sign_ins(usernames: list[str]) -> Confirm:
+    """Read these people at once, and return a `confirm_blocking` for them that makes no query."""
     groups, connections = memberships.groups_of_each(usernames), _load_connections(usernames)
 
     def confirm_one(policy: Policy, caller: Caller) -> Caller | None:

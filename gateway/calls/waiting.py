@@ -98,7 +98,7 @@ def reporting_stopped_calls(among: QuerySet[Call]) -> Iterator[list[str]]:
         yield warnings
         if before is None or (after := _load(before)).generation == before.generation:
             return
-        confirm = sign_in.confirmer_for(list(waiting.values_list("user", flat=True).distinct()))
+        confirm = sign_in.prefetch_sign_ins(list(waiting.values_list("user", flat=True).distinct()))
         stopped = Counter(
             (call.capability, call.state)
             for call in waiting.iterator()

@@ -34,7 +34,7 @@ SHARE_FACTOR = 7
 # For this long after an agent found no slot, those that have one leave the last slot free.
 CONTENDED_S = 60
 # A call waits this long for a slot, so that a short burst of calls is not refused.
-MAX_WAIT_S = 1
+MAX_SLOT_WAIT_S = 1
 _REPORT_KEY = "reach:open-breakers"
 _REPORT_EVERY_S = 1
 
@@ -102,7 +102,7 @@ class ConnectorGuard:
         self._waiting.setdefault(agent, deque()).append(granted)
         permit = None
         try:
-            with suppress(TimeoutError), Timeout(MAX_WAIT_S):
+            with suppress(TimeoutError), Timeout(MAX_SLOT_WAIT_S):
                 permit = await granted
         finally:
             if permit is None:

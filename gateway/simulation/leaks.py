@@ -105,7 +105,7 @@ class _Search:
 
     def _find_calls(self, agent: str, labels: Labels) -> list[PossibleCall]:
         """The plainest come first, so that they become the examples."""
-        found = self._possible.by(self._agents[agent], self._sign_in, labels)
+        found = self._possible.of_agent(self._agents[agent], self._sign_in, labels)
         return sorted(found, key=lambda call: len(call.access_conditions))
 
     def _find_reads(self, start: str) -> list[Step]:

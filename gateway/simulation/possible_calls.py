@@ -46,17 +46,17 @@ class PossibleCalls:
         alike: dict[object, Tool] = {}
         labels: set[str] = set()
         # For each role, the names of the chosen tools that a rule may allow it.
-        self._names: dict[str, set[str]] = defaultdict(set)
+        self._tool_names_by_role: dict[str, set[str]] = defaultdict(set)
         for name, tool in sorted(snapshot.catalogue.tools.items()):
             if tool.enabled:
                 matches = self._rules.matches(roles, None, name, tool.effect)
                 if alike.setdefault(_signature(tool, matches), tool) is tool:
                     for role in {role for rule in matches.allows for role in rule.roles}:
-                        self._names[role].add(name)
+                        self._tool_names_by_role[role].add(name)
                 labels.update(label for rule in matches.controls for label in rule.spec.label)
         self._tools, self._labels = snapshot.catalogue.tools, frozenset(labels)
 
-    def by(
+    def of_agent(
         self, agent: CompiledAgent, sign_in: tuple[str, ...], labels: frozenset[str]
     ) -> Iterator[PossibleCall]:
         """Calls in a session that has at least these labels.
@@ -64,10 +64,11 @@ class PossibleCalls:
         With `sign_in`, they are made for a person who is in one of those groups.
         """
         roles = {EVERYONE}.union(*_role_sets(agent))
-        for name in sorted({name for role in roles for name in self._names.get(role, ())}):
-            yield from self._to(self._tools[name], agent, sign_in, labels)
+        names = {name for role in roles for name in self._tool_names_by_role.get(role, ())}
+        for name in sorted(names):
+            yield from self._to_tool(self._tools[name], agent, sign_in, labels)
 
-    def _to(
+    def _to_tool(
         self, tool: Tool, agent: CompiledAgent, sign_in: tuple[str, ...], labels: frozenset[str]
     ) -> Iterator[PossibleCall]:
         for roles in _role_sets(agent):
